@@ -1,0 +1,5 @@
+workspace(name = "aggrex")
+
+load("//third_party/bazel:deps.bzl", "aggrex_deps")
+
+aggrex_deps()

@@ -1,0 +1,33 @@
+// A whole round on files, as `aggrex aggregate` runs it.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/round.h"
+
+namespace aggrex {
+
+struct Job {
+  std::string spec = "mean";  // Chain syntax or @FILE.
+  std::vector<std::string> inputs;
+  std::vector<std::string> ids;  // By default the paths.
+  std::vector<double> weights;   // By default from the files' metadata, or equal.
+  std::string base;
+  bool deltas = false;
+  std::vector<std::string> buffers;
+  std::string state;
+  std::optional<uint64_t> seed;
+  BadClients bad_clients = BadClients::kFail;
+  std::string executor{kDefaultExecutor};
+  std::string output;
+  std::string report;  // A file for the JSON report.
+  std::function<Status(size_t done, size_t total)> progress;
+};
+
+// On an error, no file is written or replaced.
+StatusOr<RoundResult> RunJob(Registry& registry, const Job& job);
+
+}  // namespace aggrex

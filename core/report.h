@@ -1,0 +1,14 @@
+// A round's result for programs and for people.
+#pragma once
+
+#include <string>
+
+#include "core/round.h"
+
+namespace aggrex {
+
+std::string ReportJson(const RoundResult& result);
+// A few lines, whatever the number of clients.
+std::string Summary(const RoundResult& result);
+
+}  // namespace aggrex

@@ -1,0 +1,1 @@
+{ global: aggrex_plugin_v1; local: *; };
