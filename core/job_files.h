@@ -1,0 +1,46 @@
+// The files of one round at the server: what it reads, and what it replaces as one.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/format.h"
+#include "core/job.h"
+
+namespace aggrex {
+
+// Until Commit, no file is written or replaced. Errors name the path.
+class JobFiles {
+ public:
+  // Refuses paths that collide, finishes a round that was interrupted, and locks the state file.
+  // `registry` and `job` must outlive the result.
+  static StatusOr<std::unique_ptr<JobFiles>> Claim(Registry& registry, const Job& job);
+
+  // Opens the inputs; reader().files() opens those that are not models.
+  ModelReader& reader() { return reader_; }
+  // Null if the job has no base.
+  StatusOr<StoredModelPtr> OpenBase();
+  // The stored state, or the pipeline's first. BadUsage if it learns and the job has no state file.
+  StatusOr<State> ReadState(const Pipeline& pipeline);
+  // The sink lives as long as this.
+  StatusOr<Sink*> CreateOutput(const OutputPlan& plan);
+
+  // Checks that no input has changed, and replaces the state, then the report and the output. Adds
+  // a note to `result` if Claim finished an earlier round.
+  Status Commit(RoundResult& result);
+
+ private:
+  JobFiles(Registry& registry, const Job& job);
+
+  Registry& registry_;
+  const Job& job_;
+  ModelReader reader_;
+  Transaction transaction_;
+  ByteSink* state_ = nullptr;
+  ByteSink* report_ = nullptr;
+  std::unique_ptr<ModelWriter> output_;
+  bool recovered_ = false;
+};
+
+}  // namespace aggrex
