@@ -11,7 +11,7 @@
 
 namespace aggrex {
 
-inline constexpr int64_t kMaxTextBytes = int64_t{1} << 30;
+inline constexpr int64_t kMaxTextBytes = int64_t{1} << 29;
 
 // Errors here name the cause; callers add the path. Any number of files may be open at once: past
 // half of the process's descriptors, a file is opened anew for each read.
@@ -20,6 +20,9 @@ StatusOr<ByteSourcePtr> OpenFile(const std::string& path);
 // A small text file, such as a spec or a list of inputs, as UTF-8 without a byte-order mark and
 // with "\n" line ends. It may be UTF-16, and it may be a pipe.
 StatusOr<std::string> ReadTextFile(const std::string& path);
+
+// The names in a folder, sorted.
+StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
 
 // The files that one job reads. Thread-safe.
 class InputFiles {

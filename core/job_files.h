@@ -23,7 +23,7 @@ class JobFiles {
   StatusOr<StoredModelPtr> OpenBase();
   // The stored state, or the pipeline's first. BadUsage if it learns and the job has no state file.
   StatusOr<State> ReadState(const Pipeline& pipeline);
-  // The sink lives as long as this.
+  // The sink lives as long as this. A job whose result stays in memory does not call it.
   StatusOr<Sink*> CreateOutput(const OutputPlan& plan);
 
   // Checks that no input has changed, and replaces the state, then the report and the output. Adds

@@ -14,17 +14,25 @@ namespace aggrex {
 
 // How the output differs from the type that the pipeline sees.
 struct Reconciled {
-  // For a tied tensor, by the one name that the models now have for it: its names in the output.
-  std::map<std::string, std::vector<std::string>> tied;
-  // The base or else a typical client as it was stored, and the prefix that its names lost.
-  StoredModelPtr reference;
-  std::string reference_prefix;
-  StoredModelPtr folder;  // The same among the models that are folders.
-  bool folder_is_base = false;
-  Metadata metadata;
-
   // The output for a pipeline of `type`.
   OutputPlan Plan(const ValueType& type) const;
+
+  // For a client that comes when the pipeline's `type` is already fixed: gives a StoredModel the
+  // type's prefix, and drops the names that the type lacks where they are tied to one that it has.
+  StatusOr<CheckpointPtr> Conform(const ValueType& type, CheckpointPtr model) const;
+
+  // For a tied tensor, by the one name that the models now have for it: its names in the output.
+  std::map<std::string, std::vector<std::string>> tied;
+  Metadata metadata;
+
+  // The base, if there is one, and then the clients by id. The first that fits the type gives the
+  // output its order, and the first such folder its layout.
+  struct Example {
+    StoredModelPtr stored;  // With every name of its tied tensors.
+    ValueType type;         // With one.
+  };
+  std::vector<Example> examples;
+  bool has_base = false;
 };
 
 // Replaces `base`, which may be null, and the inputs by models that name each tensor alike and hold

@@ -38,6 +38,9 @@ struct TensorTable {
 };
 using TensorTablePtr = std::shared_ptr<const TensorTable>;
 
+// The bytes of `source` from `offset` on, which is at most its size.
+ByteSourcePtr BytesFrom(ByteSourcePtr source, int64_t offset);
+
 class StoredModel final : public Checkpoint {
  public:
   const ValueType& type() const override { return table->type; }

@@ -33,6 +33,7 @@ class Transaction {
 
  private:
   class Draft;
+  Status Claim(const std::string& path, bool remove);
 
   std::vector<std::unique_ptr<Draft>> drafts_;
   std::vector<std::string> folders_;

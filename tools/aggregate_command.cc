@@ -1,0 +1,112 @@
+// aggrex aggregate: one round on files.
+#include <cstdio>
+#include <memory>
+
+#include "core/descriptor.h"
+#include "core/job.h"
+#include "core/job_lists.h"
+#include "core/report.h"
+#include "core/text.h"
+#include "tools/command.h"
+#include "tools/progress.h"
+
+namespace aggrex::cli {
+namespace {
+
+// An option that was not given. An empty value, as from a shell variable that is not set, is an
+// error: taken for no weights or no base, it would give a wrong model.
+const std::string kAbsent(1, '\0');
+
+struct Arguments {
+  Job job;
+  std::vector<std::string> inputs;
+  std::string ids = kAbsent;
+  std::string weights = kAbsent;
+  std::string base = kAbsent;
+  std::string state = kAbsent;
+  std::string bad_clients = "fail";
+};
+
+StatusOr<std::string> Given(const std::string& value, std::string_view option) {
+  if (value.empty()) return BadUsage(option, " is empty");
+  return value == kAbsent ? "" : value;
+}
+
+StatusOr<Job> MakeJob(const Arguments& arguments) {
+  Job job = arguments.job;
+  AGGREX_ASSIGN(job.inputs, ExpandInputs(arguments.inputs));
+  AGGREX_ASSIGN(job.base, Given(arguments.base, "--base"));
+  AGGREX_ASSIGN(job.state, Given(arguments.state, "--state"));
+  if (arguments.ids != kAbsent) {
+    AGGREX_ASSIGN(job.ids, ParseIds(arguments.ids));
+  }
+  if (arguments.weights != kAbsent) {
+    AGGREX_ASSIGN(job.weights, ParseWeights(arguments.weights, job.inputs, job.ids));
+  }
+  if (arguments.bad_clients == "skip") {
+    job.bad_clients = BadClients::kSkip;
+  } else if (arguments.bad_clients != "fail") {
+    return BadUsage("--bad-clients is fail or skip, not ", Quote(arguments.bad_clients));
+  }
+  return job;
+}
+
+StatusOr<RoundResult> RunWithProgress(Registry& registry, Job& job) {
+  Progress progress;
+  job.progress = progress.Callback();
+  return RunJob(registry, job);
+}
+
+Status Aggregate(Registry& registry, const Arguments& arguments) {
+  AGGREX_ASSIGN(Job job, MakeJob(arguments));
+  const bool print_report = job.report == "-";
+  if (print_report) job.report.clear();
+  AGGREX_ASSIGN(const RoundResult result, RunWithProgress(registry, job));
+  std::fputs(Summary(result).c_str(), stderr);
+  if (print_report &&
+      (std::fputs(ReportJson(result).c_str(), stdout) < 0 || std::fflush(stdout) != 0)) {
+    return Failure("the round is done, but its report could not be printed: ", SystemCause());
+  }
+  return OkStatus();
+}
+
+Command Describe() {
+  const auto arguments = std::make_shared<Arguments>();
+  Job& job = arguments->job;
+  return {
+      "aggregate",
+      "Combine the clients' models into one",
+      {
+          {"INPUT", &arguments->inputs,
+           "One client each: a checkpoint file or a model folder. @FILE lists them, one a line",
+           true},
+          {"-o,--output", &job.output, "The new model; its format follows its name", true},
+          {"--spec", &job.spec, "The pipeline, or @FILE (default: mean)"},
+          {"--weights", &arguments->weights,
+           "600,400,50 in the order of the inputs, or a JSON file that maps id to weight (default: "
+           "each file's num_examples metadata, or equal)"},
+          {"--ids", &arguments->ids,
+           "The clients' names, as a,b,c or @FILE (default: their paths)"},
+          {"--base", &arguments->base, "The model that the clients started from"},
+          {"--deltas", &job.deltas, "The inputs are differences already"},
+          {"--buffers", &job.buffers, "A glob of more tensors to treat as running statistics"},
+          {"--state", &arguments->state,
+           "Server state: read if present, replaced when the round succeeds"},
+          {"--seed", &job.seed, "Fixes the randomness of codecs (default: fresh)"},
+          {"--bad-clients", &arguments->bad_clients,
+           "fail: write nothing (the default); skip: leave them out and list them"},
+          {"--partial", &job.partial,
+           "Clients may hold only some tensors; each is averaged over those who sent it"},
+          {"--state-dict", &job.state_dict,
+           "The key under which training checkpoints keep the model, where that is ambiguous"},
+          {"--executor", &job.executor, "How the work is run (default: threads)"},
+          {"--report", &job.report, "A file for the round as JSON; - is standard output"},
+      },
+      [arguments](Registry& registry) { return Aggregate(registry, *arguments); },
+  };
+}
+
+const bool kAdded = AddCommand(Describe());
+
+}  // namespace
+}  // namespace aggrex::cli
