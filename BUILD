@@ -1,18 +1,13 @@
 load("//plugins:defs.bzl", "plugin_folder")
 
-# Every folder here holds one family of plugins, as a target named after the folder.
+# Each of these folders holds one family of plugins, as a target named after the folder.
+FAMILIES = subpackages(include = [
+    "aggregators/*",
+    "executors/*",
+])
+
 plugin_folder(
     name = "builtin_plugins",
-    plugins = [
-        "//" + family
-        for family in subpackages(
-            include = [
-                "aggregators/*",
-                "executors/*",
-                "plugins/formats/*",
-            ],
-            allow_empty = True,
-        )
-    ],
+    plugins = ["//" + family for family in FAMILIES] + ["//plugins:builtin_formats"],
     visibility = ["//visibility:public"],
 )

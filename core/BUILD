@@ -25,6 +25,8 @@ PROTOS = [file.removesuffix(".proto") for file in glob(["*.proto"])]
 KERNELS = [
     "//kernels:binned_sum",
     "//kernels:convert",
+    "//kernels:norms",
+    "//kernels/codecs:arithmetic",
 ]
 
 cc_binary(

@@ -23,7 +23,12 @@ class Builder {
   // Every factory calls this once, first. BadUsage if the stage cannot stand here.
   virtual Status Declare(const Traits& traits) = 0;
   // Reserves a side value.
-  virtual Side AddSide(Side::Combine combine = Side::kSum) = 0;
+  virtual Side AddSide(Side::Combine combine, double lower, double upper) = 0;
+  Side AddSide(Side::Combine combine = Side::kSum) {
+    return AddSide(combine, Side().lower, Side().upper);
+  }
+  // One that is 0 or 1, and so counts clients.
+  Side AddFlag() { return AddSide(Side::kSum, 0, 1); }
 
   // Builds the rest of the chain, for these tensors or for all of the stage's.
   virtual StatusOr<ProcessPtr> Inner(std::span<const int> tensors) = 0;

@@ -34,6 +34,9 @@ struct Side {
   enum Combine : uint8_t { kSum, kMin, kMax };
   int slot = -1;
   Combine combine = kSum;
+  // A message that claims a value outside this range is bad.
+  double lower = -1e150;
+  double upper = 1e150;
 };
 
 // Combines the reports of one side value, with the same bits in any order.
@@ -65,6 +68,7 @@ class Client {
   const std::string& id() const { return id_; }
   double weight() const { return weight_; }
   const ValuePtr& value() const { return value_; }
+  void set_weight(double weight) { weight_ = weight; }
   void set_value(ValuePtr value);
   // Multiplies the float blocks, at no cost: the factor rides in View::scale.
   void Scale(double factor);
@@ -98,6 +102,11 @@ class Client {
   // Empty if nothing was noted.
   std::optional<double> side(int slot) const;
 
+  // A copy with a verdict and side values of its own.
+  Client Detached() const;
+
+  // How many rounds before this one the client took its model.
+  int64_t staleness = 0;
   // The norms of the current value over the current stage's blocks, once MeasureNorms has run.
   std::optional<Norms> norms;
   // What the client kept from its last round, and keeps for its next; null if it keeps nothing.

@@ -26,6 +26,7 @@ struct StageInfo {
   Traits traits;
   int parent = -1;  // The stage that wraps this one.
   std::vector<int> tensors;
+  const Process* process = nullptr;  // What its factory made; null for a codec.
 };
 
 // Immutable; serves any number of rounds. The registry must outlive it.
@@ -51,12 +52,16 @@ class Pipeline {
 
   // The state before the first round.
   State Initialize() const;
+  // `record` marked as this pipeline's state after `rounds` rounds.
+  State MakeState(int64_t rounds, Record record) const;
   // Fails, naming the difference, for state that another pipeline or model wrote.
   Status CheckState(const State& state) const;
 
  private:
   friend class StageBuilder;
   Pipeline() = default;
+  std::vector<std::string> StageNames() const;
+  uint64_t Layout() const;
 
   Spec spec_;
   ValueType type_;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,6 +17,7 @@
 namespace aggrex {
 
 class Executor;
+class InteractiveSum;
 
 // What the steps of one round share.
 struct RoundContext {
@@ -73,6 +75,8 @@ struct Totals {
 struct Findings {
   Measurements measurements;
   std::vector<std::string> notes;  // Sentences for the summary and the report.
+  // Under differential privacy: what stages measured without noise, for the operator alone.
+  std::optional<Measurements> diagnostics;
 };
 
 // A stage's place in its pipeline.
@@ -114,6 +118,9 @@ class Process {
                         Findings& /*findings*/) const {
     return OkStatus();
   }
+
+  // For a stage with Traits::interactive: how its sum is masked.
+  virtual const InteractiveSum* interactive() const { return nullptr; }
 };
 using ProcessPtr = std::unique_ptr<const Process>;
 

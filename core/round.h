@@ -14,6 +14,12 @@
 namespace aggrex {
 
 inline constexpr size_t kMaxClients = 4'000'000;
+// A weight is zero or lies between these.
+inline constexpr double kMinWeight = 1e-38;
+inline constexpr double kMaxWeight = 1e38;
+
+// BadInput for any other weight.
+Status CheckWeight(double weight);
 
 enum class BadClients { kFail, kSkip };
 
@@ -26,6 +32,8 @@ struct RoundOptions {
   bool deltas = false;
   std::optional<uint64_t> seed;  // Fresh by default.
   BadClients bad_clients = BadClients::kFail;
+  // How many bytes of the clients given to Take a cohort reducer may keep in memory.
+  size_t memory_budget = size_t{256} << 20;
   std::shared_ptr<Executor> executor;  // Required; see MakeExecutor.
   // Called before each task, from any thread, with the tasks begun and the total of the current
   // pass. An error ends the round with that error.
@@ -36,8 +44,10 @@ struct Input {
   std::string id;
   // An error here counts as the client's own, so that one which could not be opened is reported.
   StatusOr<CheckpointPtr> model;
-  std::optional<double> weight;         // All of a round's clients have one, or none does.
-  std::shared_ptr<const Record> state;  // The client's own, for stages that keep one.
+  std::optional<double> weight;  // All of a round's clients have one, or none does.
+  // The client's own, for stages that keep one: empty in its first round, null to keep nothing.
+  std::shared_ptr<const Record> state;
+  std::optional<int64_t> start_round;  // The round whose base it trained from; by default this.
 };
 
 struct RoundResult {
@@ -85,6 +95,7 @@ class Round {
     std::string id;
     std::optional<double> weight;
     std::function<StatusOr<Client>()> open;
+    std::optional<int64_t> start_round;
   };
   Status Add(Delivery delivery);
   Status Take(Delivery delivery);

@@ -10,6 +10,8 @@
 
 namespace aggrex {
 
+inline constexpr size_t kMaxStages = 256;
+
 struct StageSpec {
   const Factory* factory;
   std::shared_ptr<const Factory::Config> config;

@@ -35,6 +35,11 @@ struct Traits {
   // Work ends here in a message, which Admit opens.
   bool encodes = false;
 
+  // Its result is differentially private, so nothing else that depends on clients may be released.
+  bool adds_noise = false;
+  // It enforces a privacy budget, so its state must live in a file.
+  bool needs_ledger = false;
+
   // For a reducer: it uses the clients' weights.
   bool weighted = false;
   // It copes with the empty views of clients that hold only some tensors.

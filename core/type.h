@@ -30,6 +30,8 @@ struct TensorType {
   int64_t size() const;
   int64_t bytes() const { return size() * Width(dtype); }
   std::string ToString() const;  // float32[3,4]
+  // The same shape, and the same dtype but for the precision of floats.
+  bool Fits(const TensorType& other) const;
   bool operator==(const TensorType&) const = default;
 };
 

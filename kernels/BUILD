@@ -8,13 +8,45 @@ cc_library(
 )
 
 cc_library(
+    name = "lanes",
+    textual_hdrs = ["lanes-inl.h"],
+    deps = [
+        ":dtype",
+        "@deps//:hwy",
+    ],
+)
+
+cc_library(
     name = "convert",
-    hdrs = ["convert.h"],
-    deps = [":dtype"],
+    srcs = [
+        "convert.cc",
+        "float8.cc",
+        "integers.cc",
+    ],
+    hdrs = [
+        "convert.h",
+        "float8.h",
+    ],
+    linkstatic = True,
+    deps = [":lanes"],
 )
 
 cc_library(
     name = "binned_sum",
+    srcs = [
+        "binned_sum.cc",
+        "bins.h",
+        "scalar_sum.cc",
+    ],
     hdrs = ["binned_sum.h"],
-    deps = [":dtype"],
+    linkstatic = True,
+    deps = [":lanes"],
+)
+
+cc_library(
+    name = "norms",
+    srcs = ["norms.cc"],
+    hdrs = ["norms.h"],
+    linkstatic = True,
+    deps = [":lanes"],
 )

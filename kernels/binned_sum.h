@@ -35,12 +35,14 @@ class ScalarSum {
 // Coordinate-wise sums of views, each times its scale, in memory that the caller owns.
 class BinnedSum {
  public:
+  static constexpr size_t kSweep = 8;
+
   // `wide` sums take kF64 views; the others take kF32, kF16 and kBF16.
   static size_t Bytes(size_t size, bool wide);
   // `storage` is Bytes(size, wide) long, 64-byte aligned, and need not be initialised.
   BinnedSum(size_t size, bool wide, std::byte* storage);
 
-  // Adds up to 32 terms in one sweep, so pass many. Their scales are below 2^300 in magnitude.
+  // Adds kSweep terms in one sweep, so pass that many. Their scales are below 2^300 in magnitude.
   // Returns false, leaving the sums meaningless, if any value is not finite.
   bool Add(std::span<const View> terms);
 

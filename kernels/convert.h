@@ -1,4 +1,5 @@
-// Conversions between stored elements and the types that arithmetic uses.
+// Conversions between stored elements and the types that arithmetic uses. Only ToFloat, ToDouble
+// and RoundTo take the 8-bit floats.
 #pragma once
 
 #include <cstddef>
@@ -21,9 +22,12 @@ size_t FindNonFinite(View in);
 // Writes a - b in WorkingType(a.dtype). Both are float views of one working type, with scale 1.
 void Subtract(View a, View b, void* out);
 
-// Rounds in[i] + base[i] once, to nearest even, into `dtype`; `base` may be empty. Returns the
-// position of the first result that is not finite in `dtype`, or `size`.
-size_t RoundTo(DType dtype, const double* in, size_t size, View base, void* out);
+// Adds the floats of `base`, whose scale is 1, to `sums`.
+void AddTo(View base, double* sums);
+
+// Rounds once, to nearest even, into `dtype`. Returns the position of the first result that is not
+// finite there, or `size`.
+size_t RoundTo(DType dtype, const double* in, size_t size, void* out);
 
 // Stores integers as `dtype`. Returns the position of the first that does not fit, or `size`.
 size_t NarrowTo(DType dtype, const Int128* in, size_t size, void* out);

@@ -1,0 +1,301 @@
+#include "kernels/binned_sum.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/binned_sum.cc"
+#include "hwy/foreach_target.h"
+#include "kernels/bins.h"
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace aggrex::kernels::HWY_NAMESPACE {
+
+using Doubles = hn::ScalableTag<double>;
+using Longs = hn::RebindToSigned<Doubles>;
+using DoubleVec = hn::Vec<Doubles>;
+using LongVec = hn::Vec<Longs>;
+
+// A value is rounded to a bin's unit by adding 1.5 * 2^52 units, which leaves the count of units in
+// the low bits of the result. Results are added as integers, and this recovers the total count.
+HWY_INLINE LongVec Units(LongVec added) { return hn::ShiftRight<13>(hn::ShiftLeft<13>(added)); }
+
+HWY_INLINE LongVec Bits(DoubleVec v) { return hn::BitCast(Longs(), v); }
+
+template <class V>
+HWY_INLINE V BinOfLanes(V key) {
+  return hn::ShiftRight<21>(hn::Mul(key, hn::Set(hn::DFromV<V>(), 52429)));  // key / 40
+}
+
+// Adds `added` to the stored bins at `i`, after moving those down by `raised` places.
+template <size_t kBins>
+HWY_INLINE void Deposit(const Bins& sum, size_t i, bool empty, LongVec raised,
+                        std::array<LongVec, kBins> added) {
+  const Longs longs;
+  HWY_UNROLL(3)
+  for (size_t to = 0; to < kBins; ++to) {
+    added[to] = Units(added[to]);
+    if (empty) continue;
+    HWY_UNROLL(3)
+    for (size_t from = 0; from <= to; ++from) {
+      const auto moved = hn::Eq(raised, hn::Set(longs, to - from));
+      added[to] = hn::MaskedAddOr(added[to], moved, added[to], hn::Load(longs, sum.bin(from) + i));
+    }
+  }
+  HWY_UNROLL(3)
+  for (size_t to = 0; to < kBins; ++to) hn::Store(added[to], longs, sum.bin(to) + i);
+}
+
+// Raises the heads at `i` to `top` and ands in the signs. Returns by how many bins they rose.
+template <class D>
+HWY_INLINE hn::Vec<D> RaiseHeads(D ints, const Bins& sum, size_t i, bool empty, hn::Vec<D>& top,
+                                 hn::Vec<D> signs) {
+  const auto head = empty ? hn::SignBit(ints) : hn::Load(ints, sum.heads() + i);
+  const auto old_top = hn::AndNot(hn::SignBit(ints), head);
+  top = hn::Max(top, old_top);
+  hn::Store(hn::OrAnd(top, hn::And(head, signs), hn::SignBit(ints)), ints, sum.heads() + i);
+  return hn::Sub(top, old_top);
+}
+
+// Each vector of coordinates is read twice, the second time from the cache: first for the largest
+// exponent, which chooses the bins, and then for the deposits.
+template <typename T>
+bool SweepNarrow(const Bins& sum, bool empty, const Sweep& sweep) {
+  const hn::ScalableTag<float> floats;
+  const hn::RebindToSigned<decltype(floats)> ints;
+  const Doubles doubles;
+  const Longs longs;
+  const size_t half = hn::Lanes(doubles);
+  auto largest = hn::Zero(ints);
+
+  ForVectors(floats, sum.size, [&](size_t i, size_t count) HWY_ATTR {
+    auto key = hn::Zero(ints);
+    auto signs = hn::SignBit(ints);
+    HWY_UNROLL(8)
+    for (size_t t = 0; t < sweep.size; ++t) {
+      const T* from = static_cast<const T*>(sweep.data[t]) + i;
+      __builtin_prefetch(from + kPrefetchBytes / sizeof(T));
+      const auto bits = hn::BitCast(ints, LoadAs(floats, from, count));
+      const auto magnitude = hn::AndNot(hn::SignBit(ints), bits);
+      largest = hn::Max(largest, magnitude);
+      signs = hn::And(signs, bits);
+      key = hn::Max(key, hn::Add(hn::ShiftRight<23>(magnitude), hn::Set(ints, sweep.keys[t])));
+    }
+    auto top = BinOfLanes(key);
+    const auto raised = RaiseHeads(ints, sum, i, empty, top, signs);
+    const auto exponent = hn::MulAdd(top, hn::Set(ints, kBinBits), hn::Set(ints, kNarrowUnit + 52));
+
+    // `first` rounds to the upper bin. What that leaves of the exact product, plus the lower bin's
+    // own rounding constant, is the product plus (`both` - the first result).
+    auto first_of = [&](LongVec power) HWY_ATTR {
+      return hn::BitCast(doubles,
+                         hn::ShiftLeft<51>(hn::Add(hn::Add(power, power), hn::Set(longs, 2047))));
+    };
+    const DoubleVec first[2] = {first_of(hn::PromoteLowerTo(longs, exponent)),
+                                first_of(hn::PromoteUpperTo(longs, exponent))};
+    const auto widen = hn::Set(doubles, 1 + 0x1p-40);
+    const DoubleVec both[2] = {hn::Mul(first[0], widen), hn::Mul(first[1], widen)};
+    std::array<LongVec, 2> lower = {hn::Zero(longs), hn::Zero(longs)};
+    std::array<LongVec, 2> upper = lower;
+    auto add = [&](int side, DoubleVec x, DoubleVec scale, auto& bins) HWY_ATTR {
+      const auto rounded = Fused(doubles, x, scale, first[side]);
+      bins[0] = hn::Add(bins[0], Bits(rounded));
+      bins[1] = hn::Add(bins[1], Bits(Fused(doubles, x, scale, hn::Sub(both[side], rounded))));
+    };
+    HWY_UNROLL(8)
+    for (size_t t = 0; t < sweep.size; ++t) {
+      const T* from = static_cast<const T*>(sweep.data[t]) + i;
+      const auto scale = hn::Set(doubles, sweep.scales[t]);
+      add(0, LoadAs(doubles, from, count), scale, lower);
+      add(1, LoadAs(doubles, from + half, count - std::min(count, half)), scale, upper);
+    }
+    Deposit(sum, i, empty, hn::PromoteLowerTo(longs, raised), lower);
+    Deposit(sum, i + half, empty, hn::PromoteUpperTo(longs, raised), upper);
+  });
+  return hn::ReduceMax(ints, largest) < 0x7F800000;
+}
+
+// The range of float64 leaves no room for rounding constants, so each coordinate is scaled until
+// its upper bin has unit 1. A product is added as its rounded value and its rounding error.
+bool SweepWide(const Bins& sum, bool empty, const Sweep& sweep) {
+  const Doubles doubles;
+  const Longs longs;
+  const hn::Rebind<int32_t, Doubles> ints;
+  auto largest = hn::Zero(longs);
+
+  ForVectors(doubles, sum.size, [&](size_t i, size_t count) HWY_ATTR {
+    auto key = hn::Zero(longs);
+    auto signs = hn::SignBit(longs);
+    for (size_t t = 0; t < sweep.size; ++t) {
+      const double* from = static_cast<const double*>(sweep.data[t]) + i;
+      __builtin_prefetch(from + kPrefetchBytes / sizeof(double));
+      const auto x = LoadAs(doubles, from, count);
+      const auto exponent = hn::ShiftRight<52>(Bits(hn::Abs(x)));
+      largest = hn::Max(largest, exponent);
+      signs = hn::And(signs, Bits(x));
+      key = hn::Max(key, hn::Add(exponent, hn::Set(longs, sweep.keys[t])));
+    }
+    auto top = BinOfLanes(hn::DemoteTo(ints, key));
+    const auto raised = RaiseHeads(ints, sum, i, empty, top, hn::DemoteTo(ints, signs));
+    const auto root_exponent =
+        hn::MulAdd(top, hn::Set(ints, -kBinBits / 2), hn::Set(ints, 1023 - kWideUnit / 2));
+    const auto root = hn::BitCast(doubles, hn::ShiftLeft<52>(hn::PromoteTo(longs, root_exponent)));
+
+    std::array<LongVec, 3> bins = {hn::Zero(longs), hn::Zero(longs), hn::Zero(longs)};
+    auto add = [&](DoubleVec rest, size_t from_bin) HWY_ATTR {
+      constexpr double kRounders[] = {0x1.8p52, 0x1.8p12, 0x1.8p-28};
+      HWY_UNROLL(3)
+      for (size_t bin = from_bin; bin < 3; ++bin) {
+        const auto rounder = hn::Set(doubles, kRounders[bin]);
+        const auto rounded = hn::Add(rest, rounder);
+        bins[bin] = hn::Add(bins[bin], Bits(rounded));
+        rest = hn::Sub(rest, hn::Sub(rounded, rounder));
+      }
+    };
+    for (size_t t = 0; t < sweep.size; ++t) {
+      const auto raw = LoadAs(doubles, static_cast<const double*>(sweep.data[t]) + i, count);
+      const auto scale = hn::Set(doubles, sweep.scales[t]);
+      // A term without weight does not choose the bins, and could overflow when scaled to them.
+      if (sweep.scales[t] == 0) continue;
+      const auto x = hn::Mul(hn::Mul(raw, root), root);
+      const auto product = hn::Mul(x, scale);
+      add(product, 0);
+      add(Fused(doubles, x, scale, hn::Neg(product)), 1);
+    }
+    Deposit(sum, i, empty, hn::PromoteTo(longs, raised), bins);
+  });
+  return hn::ReduceMax(longs, largest) < 0x7FF;
+}
+
+bool AddSweep(const Bins& sum, bool empty, DType dtype, const Sweep& sweep) {
+  if (dtype == DType::kF64) return SweepWide(sum, empty, sweep);
+  return VisitNarrow(
+      {dtype}, [&]<typename T>(const T*) HWY_ATTR { return SweepNarrow<T>(sum, empty, sweep); });
+}
+
+void DivideNarrow(const Bins& sum, double divisor, double* out) {
+  const Doubles doubles;
+  const Longs longs;
+  const hn::Rebind<int32_t, Doubles> ints;
+  ForVectors(doubles, sum.size, [&](size_t i, size_t count) HWY_ATTR {
+    const auto head = hn::Load(ints, sum.heads() + i);
+    const auto exponent = hn::MulAdd(hn::AndNot(hn::SignBit(ints), head), hn::Set(ints, kBinBits),
+                                     hn::Set(ints, kNarrowUnit + 1023));
+    const auto unit = hn::BitCast(doubles, hn::ShiftLeft<52>(hn::PromoteTo(longs, exponent)));
+    const auto upper = hn::ConvertTo(doubles, hn::Load(longs, sum.bin(0) + i));
+    const auto lower = hn::ConvertTo(doubles, hn::Load(longs, sum.bin(1) + i));
+    const auto total = hn::Mul(hn::Add(upper, hn::Mul(lower, hn::Set(doubles, 0x1p-40))), unit);
+    const auto sign = hn::IfThenElseZero(hn::Eq(total, hn::Zero(doubles)),
+                                         hn::BitCast(doubles, hn::PromoteTo(longs, head)));
+    const auto signed_total = hn::OrAnd(total, sign, hn::SignBit(doubles));
+    StoreUpTo(hn::Div(signed_total, hn::Set(doubles, divisor)), doubles, out + i, count);
+  });
+}
+
+void DivideWide(const Bins& sum, double divisor, double remainder, double* out) {
+  for (size_t i = 0; i < sum.size; ++i) {
+    const auto [high, low] = TotalOf({sum.bin(0)[i], sum.bin(1)[i], sum.bin(2)[i]});
+    const double guess = high / divisor;
+    const double error = std::fma(-guess, divisor, high) + (low - guess * remainder);
+    const int32_t head = sum.heads()[i];
+    const int exponent = (head & kTopMask) * kBinBits + kWideUnit;
+    const double root = std::bit_cast<double>(int64_t{1023 + exponent / 2} << 52);
+    out[i] = high == 0 && head < 0 ? -0.0 : (guess + error / divisor) * root * root;
+  }
+}
+
+}  // namespace aggrex::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace aggrex::kernels {
+
+HWY_EXPORT(AddSweep);
+HWY_EXPORT(DivideNarrow);
+HWY_EXPORT(DivideWide);
+
+size_t BinnedSum::Bytes(size_t size, bool wide) { return Bins{size, wide, nullptr}.bytes(); }
+
+BinnedSum::BinnedSum(size_t size, bool wide, std::byte* storage)
+    : size_(size), wide_(wide), storage_(storage) {}
+
+bool BinnedSum::Add(std::span<const View> terms) {
+  bool finite = true;
+  for (const DType dtype : {DType::kF32, DType::kBF16, DType::kF16, DType::kF64}) {
+    Sweep sweep;
+    auto flush = [&] {
+      if (sweep.size == 0) return;
+      finite &= HWY_DYNAMIC_DISPATCH(AddSweep)({size_, wide_, storage_}, empty_, dtype, sweep);
+      empty_ = false;
+      sweep.size = 0;
+    };
+    for (const View& term : terms) {
+      if (term.dtype != dtype) continue;
+      sweep.Append(term.data, term.scale, wide_);
+      if (sweep.size == kSweep) flush();
+    }
+    flush();
+  }
+  return finite;
+}
+
+std::span<const std::byte> BinnedSum::Save() {
+  if (empty_) return {};
+  const Bins sum{size_, wide_, storage_};
+  std::fill(sum.heads() + size_, sum.heads() + sum.stride(), 0);
+  for (int bin = 0; bin < sum.bins(); ++bin) {
+    std::fill(sum.bin(bin) + size_, sum.bin(bin) + sum.stride(), 0);
+  }
+  return {storage_, sum.bytes()};
+}
+
+bool BinnedSum::Merge(std::span<const std::byte> saved) {
+  if (saved.empty()) return true;
+  const Bins sum{size_, wide_, storage_};
+  if (saved.size() != sum.bytes()) return false;
+  // The saved twin of one of this sum's numbers.
+  auto twin = [&]<typename T>(const T& own) {
+    T value;
+    std::memcpy(&value, &saved[reinterpret_cast<const std::byte*>(&own) - storage_], sizeof(T));
+    return value;
+  };
+  for (size_t i = 0; i < size_; ++i) {
+    if ((twin(sum.heads()[i]) & kTopMask) > (wide_ ? kWideTopLimit : kNarrowTopLimit)) return false;
+  }
+  if (empty_) {
+    std::memcpy(storage_, saved.data(), saved.size());
+    empty_ = false;
+    return true;
+  }
+  for (size_t i = 0; i < size_; ++i) {
+    const int32_t own = sum.heads()[i];
+    const int32_t other = twin(sum.heads()[i]);
+    const int32_t top = std::max(own & kTopMask, other & kTopMask);
+    for (int to = sum.bins() - 1; to >= 0; --to) {
+      const int own_from = to - (top - (own & kTopMask));
+      const int other_from = to - (top - (other & kTopMask));
+      sum.bin(to)[i] = WrappingSum(own_from >= 0 ? sum.bin(own_from)[i] : 0,
+                                   other_from >= 0 ? twin(sum.bin(other_from)[i]) : 0);
+    }
+    sum.heads()[i] = top | (own & other & ~kTopMask);
+  }
+  return true;
+}
+
+void BinnedSum::Divide(double divisor, double remainder, double* out) const {
+  const Bins sum{size_, wide_, storage_};
+  if (empty_) {
+    std::fill_n(out, size_, 0);
+  } else if (wide_) {
+    HWY_DYNAMIC_DISPATCH(DivideWide)(sum, divisor, remainder, out);
+  } else {
+    HWY_DYNAMIC_DISPATCH(DivideNarrow)(sum, divisor, out);
+  }
+}
+
+}  // namespace aggrex::kernels
+#endif

@@ -1,0 +1,77 @@
+// The grid and the memory layout behind binned_sum.h.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "kernels/binned_sum.h"
+
+namespace aggrex::kernels {
+
+// A coordinate whose upper bin is number k counts there in units of 2^(40 k + k...Unit). That bin
+// is the lowest in which every term is below 2^39 units, so any higher bin would round all to zero.
+inline constexpr int kBinBits = 40;
+inline constexpr int kNarrowUnit = -984;
+inline constexpr int kWideUnit = -1024;
+inline constexpr int kNarrowTopLimit = 40;
+inline constexpr int kWideTopLimit = 60;
+
+// A head holds the number of the upper bin, and a sign bit that is set if every term's was.
+inline constexpr int32_t kTopMask = INT32_MAX;
+
+inline constexpr size_t kPrefetchBytes = 1024;
+
+struct Bins {
+  size_t size;
+  bool wide;
+  std::byte* storage;
+
+  int bins() const { return wide ? 3 : 2; }
+  size_t stride() const { return (size + 15) / 16 * 16; }
+  size_t bytes() const { return stride() * (bins() * sizeof(int64_t) + sizeof(int32_t)); }
+  int64_t* bin(size_t number) const {
+    return reinterpret_cast<int64_t*>(storage) + number * stride();
+  }
+  int32_t* heads() const { return reinterpret_cast<int32_t*>(bin(bins())); }
+};
+
+// The terms that one pass over the bins adds.
+struct Sweep {
+  size_t size = 0;
+  const void* data[BinnedSum::kSweep];
+  double scales[BinnedSum::kSweep];
+  // A value's exponent field plus its term's key, divided by 40, is the bin that the product needs.
+  int32_t keys[BinnedSum::kSweep];
+
+  void Append(const void* values, double scale, bool wide) {
+    // The floor keeps a value finite when it is scaled to its bins.
+    constexpr int kLowest = -960;
+    const int scale_bits = scale == 0 ? 4 * kLowest : std::max(std::ilogb(scale) + 1, kLowest);
+    data[size] = values;
+    scales[size] = scale;
+    keys[size++] = scale_bits + (wide ? -1022 - kWideUnit : -126 - kNarrowUnit);
+  }
+};
+
+inline int64_t WrappingSum(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+}
+
+// The total of three bins, in units of the first, as a double and what that rounds away.
+inline std::pair<double, double> TotalOf(const std::array<int64_t, 3>& bins) {
+  // With carries moved up and the last part centred on zero, the parts cannot cancel.
+  const int64_t carry = WrappingSum(bins[2], int64_t{1} << 39) >> kBinBits;
+  const Int128 upper = (Int128{bins[0]} << kBinBits) + bins[1] + carry;
+  const double last = static_cast<double>(WrappingSum(bins[2], -(carry << kBinBits))) * 0x1p-40;
+  const double high = static_cast<double>(upper);
+  const double low =
+      static_cast<double>(static_cast<int64_t>(upper - static_cast<Int128>(high))) + last;
+  const double total = high + low;
+  return {total * 0x1p-40, (low - (total - high)) * 0x1p-40};
+}
+
+}  // namespace aggrex::kernels

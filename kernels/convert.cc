@@ -1,0 +1,195 @@
+#include "kernels/convert.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/float8.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convert.cc"
+#include "hwy/foreach_target.h"
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace aggrex::kernels::HWY_NAMESPACE {
+
+constexpr hn::ScalableTag<float> kFloats;
+constexpr hn::ScalableTag<double> kDoubles;
+
+// Multiplies in the lanes of `d`, and stores as Out.
+template <class D, typename In, typename Out>
+bool Convert(D d, const In* in, size_t size, hn::TFromD<D> scale, Out* out) {
+  const hn::Rebind<Out, D> d_out;
+  auto nan_if_not_finite = hn::Zero(d_out);
+  ForVectors(d, size, [&](size_t i, size_t count) HWY_ATTR {
+    const auto product = hn::Mul(LoadAs(d, in + i, count), hn::Set(d, scale));
+    auto result = hn::Zero(d_out);
+    if constexpr (std::is_same_v<Out, hn::TFromD<D>>) {
+      result = product;
+    } else {
+      result = hn::DemoteTo(d_out, product);
+    }
+    StoreUpTo(result, d_out, out + i, count);
+    nan_if_not_finite = hn::Or(nan_if_not_finite, hn::Sub(result, result));
+  });
+  return hn::AllFalse(d_out, hn::IsNaN(nan_if_not_finite));
+}
+
+bool ToFloatLanes(View in, float* out) {
+  const float scale = in.scale;
+  if (in.dtype != DType::kF64 && std::isnormal(scale)) {
+    return VisitNarrow(
+        in, [&](auto* data) HWY_ATTR { return Convert(kFloats, data, in.size, scale, out); });
+  }
+  return VisitFloats(
+      in, [&](auto* data) HWY_ATTR { return Convert(kDoubles, data, in.size, in.scale, out); });
+}
+
+bool ToDoubleLanes(View in, double* out) {
+  return VisitFloats(
+      in, [&](auto* data) HWY_ATTR { return Convert(kDoubles, data, in.size, in.scale, out); });
+}
+
+// Looks at the exponent bits alone, which are all ones in NaNs and infinities.
+template <typename Bits>
+size_t FindFullExponent(View in, Bits exponent) {
+  const hn::ScalableTag<Bits> d;
+  const auto mask = hn::Set(d, exponent);
+  auto largest = hn::Zero(d);
+  ForVectors(d, in.size, [&](size_t i, size_t count) HWY_ATTR {
+    largest = hn::Max(largest, hn::And(LoadAs(d, in.as<Bits>() + i, count), mask));
+  });
+  if (hn::AllFalse(d, hn::Eq(largest, mask))) return in.size;
+  size_t i = 0;
+  while ((in.as<Bits>()[i] & exponent) != exponent) ++i;
+  return i;
+}
+
+size_t FindNonFiniteLanes(View in) {
+  if (in.dtype == DType::kF16) return FindFullExponent<int16_t>(in, 0x7C00);
+  if (in.dtype == DType::kBF16) return FindFullExponent<int16_t>(in, 0x7F80);
+  if (in.dtype == DType::kF32) return FindFullExponent<int32_t>(in, 0x7F800000);
+  return FindFullExponent<int64_t>(in, int64_t{0x7FF} << 52);
+}
+
+template <class D, typename A, typename B>
+void SubtractAs(D d, const A* a, const B* b, size_t size, void* out) {
+  ForVectors(d, size, [&](size_t i, size_t count) HWY_ATTR {
+    __builtin_prefetch(a + i + 2048 / sizeof(A));
+    StoreUpTo(hn::Sub(LoadAs(d, a + i, count), LoadAs(d, b + i, count)), d,
+              static_cast<hn::TFromD<D>*>(out) + i, count);
+  });
+}
+
+void SubtractLanes(View a, View b, void* out) {
+  if (a.dtype == DType::kF64) {
+    SubtractAs(kDoubles, a.as<double>(), b.as<double>(), a.size, out);
+    return;
+  }
+  VisitNarrow(a, [&](auto* left) HWY_ATTR {
+    VisitNarrow(b, [&](auto* right) HWY_ATTR { SubtractAs(kFloats, left, right, a.size, out); });
+  });
+}
+
+// Stores `sum` as T, given that its magnitude is below Overflow<T>.
+template <typename T>
+HWY_INLINE void StoreRounded(hn::Vec<decltype(kDoubles)> sum, T* out, size_t count) {
+  const hn::Rebind<float, decltype(kDoubles)> floats;
+  if constexpr (sizeof(T) == 8) {
+    StoreUpTo(sum, kDoubles, out, count);
+  } else if constexpr (sizeof(T) == 4) {
+    StoreUpTo(hn::DemoteTo(floats, sum), floats, out, count);
+  } else {
+    // Rounding to odd at 13 bits is exact in float32, and leaves the second rounding correct.
+    const hn::RebindToUnsigned<decltype(kDoubles)> words;
+    const auto dropped = hn::Set(words, (uint64_t{1} << 39) - 1);
+    const auto bits = hn::BitCast(words, sum);
+    const auto odd = hn::AndNot(dropped, hn::Or(bits, hn::Add(hn::And(bits, dropped), dropped)));
+    const auto narrow = hn::DemoteTo(floats, hn::BitCast(kDoubles, odd));
+    const hn::Rebind<uint16_t, decltype(kDoubles)> halves;
+    StoreUpTo(hn::BitCast(halves, hn::DemoteTo(hn::Rebind<T, decltype(kDoubles)>(), narrow)),
+              halves, reinterpret_cast<uint16_t*>(out), count);
+  }
+}
+
+// The smallest magnitude that rounds to infinity.
+constexpr double Overflow(DType dtype) {
+  if (dtype == DType::kF16) return 0x1.FFEp15;
+  if (dtype == DType::kBF16) return 0x1.FFp127;
+  return dtype == DType::kF32 ? 0x1.FFFFFFp127 : INFINITY;
+}
+
+size_t RoundToLanes(DType dtype, const double* in, size_t size, void* out) {
+  const double limit = Overflow(dtype);
+  auto fits = hn::MaskFalse(kDoubles);
+  fits = hn::Not(fits);
+  VisitFloats({dtype}, [&]<typename T>(const T*) HWY_ATTR {
+    ForVectors(kDoubles, size, [&](size_t i, size_t count) HWY_ATTR {
+      const auto sum = LoadAs(kDoubles, in + i, count);
+      fits = hn::And(fits, hn::Lt(hn::Abs(sum), hn::Set(kDoubles, limit)));
+      StoreRounded(sum, static_cast<T*>(out) + i, count);
+    });
+  });
+  if (hn::AllTrue(kDoubles, fits)) return size;
+  return std::find_if(in, in + size, [&](double x) { return !(std::abs(x) < limit); }) - in;
+}
+
+void AddToLanes(View base, double* sums) {
+  VisitFloats(base, [&](auto* data) HWY_ATTR {
+    ForVectors(kDoubles, base.size, [&](size_t i, size_t count) HWY_ATTR {
+      // Written as a difference, so that adding zero keeps the sign of a zero in the base.
+      const auto negated = hn::Sub(hn::Zero(kDoubles), LoadAs(kDoubles, sums + i, count));
+      StoreUpTo(hn::Sub(LoadAs(kDoubles, data + i, count), negated), kDoubles, sums + i, count);
+    });
+  });
+}
+
+}  // namespace aggrex::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace aggrex::kernels {
+
+HWY_EXPORT(ToFloatLanes);
+HWY_EXPORT(ToDoubleLanes);
+HWY_EXPORT(FindNonFiniteLanes);
+HWY_EXPORT(SubtractLanes);
+HWY_EXPORT(RoundToLanes);
+HWY_EXPORT(AddToLanes);
+
+bool ToFloat(View in, float* out) {
+  if (IsFloat8(in.dtype)) {
+    const auto& values = Float8Values(in.dtype);
+    for (size_t i = 0; i < in.size; ++i) out[i] = values[in.as<uint8_t>()[i]];
+    in = {DType::kF32, out, in.size, in.scale};
+  }
+  return HWY_DYNAMIC_DISPATCH(ToFloatLanes)(in, out);
+}
+
+bool ToDouble(View in, double* out) {
+  if (IsFloat8(in.dtype)) {
+    const auto& values = Float8Values(in.dtype);
+    for (size_t i = 0; i < in.size; ++i) out[i] = values[in.as<uint8_t>()[i]];
+    in = {DType::kF64, out, in.size, in.scale};
+  }
+  return HWY_DYNAMIC_DISPATCH(ToDoubleLanes)(in, out);
+}
+
+size_t FindNonFinite(View in) { return HWY_DYNAMIC_DISPATCH(FindNonFiniteLanes)(in); }
+
+void Subtract(View a, View b, void* out) { HWY_DYNAMIC_DISPATCH(SubtractLanes)(a, b, out); }
+
+void AddTo(View base, double* sums) { HWY_DYNAMIC_DISPATCH(AddToLanes)(base, sums); }
+
+size_t RoundTo(DType dtype, const double* in, size_t size, void* out) {
+  if (!IsFloat8(dtype)) return HWY_DYNAMIC_DISPATCH(RoundToLanes)(dtype, in, size, out);
+  for (size_t i = 0; i < size; ++i) {
+    const std::optional<uint8_t> code = RoundToFloat8(dtype, in[i]);
+    if (!code) return i;
+    static_cast<uint8_t*>(out)[i] = *code;
+  }
+  return size;
+}
+
+}  // namespace aggrex::kernels
+#endif
