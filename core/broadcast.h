@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/format.h"
 #include "core/round.h"
 
 namespace aggrex {
@@ -20,6 +21,7 @@ struct BroadcastOptions {
   // Sends the model exactly, in a message that needs nothing at the receiver.
   bool full = false;
   std::vector<std::string> buffers;
+  std::optional<OutputPlan> output;    // How receivers should store the model.
   std::optional<uint64_t> seed;        // Fresh by default.
   std::shared_ptr<Executor> executor;  // Required.
 };
@@ -31,8 +33,9 @@ struct BroadcastResult {
   std::optional<State> state;  // For the next stateful broadcast.
 };
 
-// `codecs` is a spec without a reducer. With `full` and a state, `model` may be null: the message
-// then holds what receivers should hold by now, for one that missed a broadcast.
+// `codecs` is a spec without a reducer, which `full` ignores. With `full` and a state, `model` may
+// be null: the message then holds what receivers should hold by now, for one that missed a
+// broadcast.
 StatusOr<BroadcastResult> Broadcast(Registry& registry, std::string_view codecs,
                                     CheckpointPtr model, const BroadcastOptions& options,
                                     ByteSink& sink);
@@ -43,6 +46,7 @@ class Reception {
   static StatusOr<Reception> Open(ByteSourcePtr message);
 
   const ValueType& type() const;
+  const OutputPlan& output() const;
   // Whether it is a difference from the result of the broadcast before it.
   bool needs_held_model() const;
   // Writes every tensor of type(). Fails, saying how to catch up, if `held` is needed and is null

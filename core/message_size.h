@@ -16,7 +16,7 @@ inline constexpr size_t kMessageHeaderBytes = 44;
 constexpr size_t BlockBytes(size_t payload) { return payload + kBlockTrailerBytes + 8; }
 // All but the blocks, with the container's own framing.
 constexpr size_t EnvelopeBytes(size_t sides, size_t id) {
-  return kMessageHeaderBytes + sides * sizeof(double) + id + 32;
+  return kMessageHeaderBytes + sides * sizeof(double) + id + 24;
 }
 
 }  // namespace aggrex

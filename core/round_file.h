@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/format.h"
 #include "core/round_setup.h"
 
 namespace aggrex {
@@ -41,9 +42,8 @@ struct RoundFile {
   std::optional<uint64_t> base_fingerprint;
   Record parameters;
   Infinities infinities;
+  // For a result that goes into a file: the names of tied tensors, their order, and metadata.
+  OutputPlan output;
 };
-
-// A hash of the names, types and values of a model's tensors, whatever file they are in.
-StatusOr<uint64_t> Fingerprint(const Checkpoint& model, Executor& executor);
 
 }  // namespace aggrex

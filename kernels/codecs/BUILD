@@ -11,7 +11,7 @@ cc_library(
     name = "lanes",
     textual_hdrs = ["lanes-inl.h"],
     visibility = ["//visibility:private"],
-    deps = ["@deps//:hwy"],
+    deps = ["//kernels:lanes"],
 )
 
 [

@@ -50,28 +50,28 @@ double SumOfMagnitudes(std::span<const float> values) {
 }
 
 void Multiply(std::span<const float> values, float factor, float* out) {
-  EachVector(values.size(), [&](size_t i, size_t count) AGGREX_BODY {
-    const Vector v = LoadSome(kFloats, &values[i], count);
-    StoreSome(hn::Mul(v, hn::Set(kFloats, factor)), kFloats, out + i, count);
+  ForVectors(kFloats, values.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    const Vector v = LoadAs(kFloats, &values[i], count);
+    StoreUpTo(hn::Mul(v, hn::Set(kFloats, factor)), kFloats, out + i, count);
   });
 }
 
 void AddMultiple(std::span<const float> a, float factor, std::span<const float> b, float* out) {
-  EachVector(a.size(), [&](size_t i, size_t count) AGGREX_BODY {
-    const Vector product = hn::Mul(LoadSome(kFloats, &b[i], count), hn::Set(kFloats, factor));
-    StoreSome(hn::Add(LoadSome(kFloats, &a[i], count), product), kFloats, out + i, count);
+  ForVectors(kFloats, a.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    const Vector product = hn::Mul(LoadAs(kFloats, &b[i], count), hn::Set(kFloats, factor));
+    StoreUpTo(hn::Add(LoadAs(kFloats, &a[i], count), product), kFloats, out + i, count);
   });
 }
 
 void PackSigns(std::span<const float> values, uint8_t* plane) {
-  EachVector(values.size(), [&](size_t i, size_t count) AGGREX_BODY {
-    StorePlane(hn::Lt(LoadSome(kFloats, &values[i], count), hn::Zero(kFloats)), plane, i);
+  ForVectors(kFloats, values.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    StorePlane(hn::Lt(LoadAs(kFloats, &values[i], count), hn::Zero(kFloats)), plane, i);
   });
 }
 
 void UnpackSigns(const uint8_t* plane, float magnitude, std::span<float> out) {
-  EachVector(out.size(), [&](size_t i, size_t count) AGGREX_BODY {
-    StoreSome(NegateIf(LoadPlane(plane, i), hn::Set(kFloats, magnitude)), kFloats, &out[i], count);
+  ForVectors(kFloats, out.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    StoreUpTo(NegateIf(LoadPlane(plane, i), hn::Set(kFloats, magnitude)), kFloats, &out[i], count);
   });
 }
 

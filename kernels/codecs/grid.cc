@@ -16,7 +16,7 @@ std::optional<Range> FindRange(std::span<const float> values) {
   const Vector first = hn::Set(kFloats, values[0]);
   Vector lower = first, upper = first;
   auto non_finite = hn::Zero(kWords);
-  EachVector(values.size(), [&](size_t i, size_t count) AGGREX_BODY {
+  ForVectors(kFloats, values.size(), [&](size_t i, size_t count) AGGREX_BODY {
     const Vector v = count == kLanes ? hn::LoadU(kFloats, &values[i])
                                      : hn::LoadNOr(first, kFloats, &values[i], count);
     lower = hn::Min(lower, v);
@@ -46,10 +46,10 @@ HWY_INLINE double RoundWith(std::span<const float> values, const Grid& grid, int
   const Vector lowest = hn::Set(kFloats, grid.lowest), highest = hn::Set(kFloats, grid.highest);
   const Vector largest_error = hn::Set(kFloats, 0x1p50f);  // Keeps the sum finite.
   ColumnSum errors;
-  EachVector(values.size(), [&](size_t i, size_t count) AGGREX_BODY {
-    const Vector t = hn::Div(hn::Sub(LoadSome(kFloats, &values[i], count), origin), step);
+  ForVectors(kFloats, values.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    const Vector t = hn::Div(hn::Sub(LoadAs(kFloats, &values[i], count), origin), step);
     const Vector code = round(i, hn::Clamp(t, lowest, highest));
-    StoreSome(hn::ConvertInRangeTo(kInts, code), kInts, codes + i, count);
+    StoreUpTo(hn::ConvertInRangeTo(kInts, code), kInts, codes + i, count);
     Vector error = hn::Min(hn::AbsDiff(t, code), largest_error);
     if (count < kLanes) error = hn::IfThenElseZero(hn::FirstN(kFloats, count), error);
     errors.Add(i, hn::Mul(error, error));
@@ -72,19 +72,19 @@ double RoundToGrid(std::span<const float> values, const Grid& grid, std::optiona
 
 void PackCodes(std::span<const int32_t> codes, int32_t lowest, int bits, uint8_t* out) {
   const auto load = [from = codes.data(), lowest](size_t i, size_t count) AGGREX_BODY {
-    auto v = hn::Sub(LoadSome(kInts, from + i, count), hn::Set(kInts, lowest));
+    auto v = hn::Sub(LoadAs(kInts, from + i, count), hn::Set(kInts, lowest));
     if (count < kLanes) v = hn::IfThenElseZero(hn::FirstN(kInts, count), v);
     return hn::BitCast(kWords, v);
   };
   int bit = 0;
   for (; bit + 8 <= bits; bit += 8, out += codes.size()) {
-    EachVector(codes.size(), [&](size_t i, size_t count) AGGREX_BODY {
-      StoreSome(hn::TruncateTo(kBytes, hn::ShiftRightSame(load(i, count), bit)), kBytes, out + i,
+    ForVectors(kFloats, codes.size(), [&](size_t i, size_t count) AGGREX_BODY {
+      StoreUpTo(hn::TruncateTo(kBytes, hn::ShiftRightSame(load(i, count), bit)), kBytes, out + i,
                 count);
     });
   }
   for (; bit < bits; ++bit, out += PackedBytes(codes.size(), 1)) {
-    EachVector(codes.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    ForVectors(kFloats, codes.size(), [&](size_t i, size_t count) AGGREX_BODY {
       const auto set = hn::TestBit(load(i, count), hn::Set(kWords, 1u << bit));
       StorePlane(hn::RebindMask(kFloats, set), out, i);
     });
@@ -95,7 +95,7 @@ void UnpackPoints(const uint8_t* packed, const Grid& grid, int bits, std::span<f
   const size_t size = out.size();
   const Vector origin = hn::Set(kFloats, grid.origin), step = hn::Set(kFloats, grid.step);
   const auto lowest = hn::Set(kInts, grid.lowest);
-  EachVector(size, [&](size_t i, size_t count) AGGREX_BODY {
+  ForVectors(kFloats, size, [&](size_t i, size_t count) AGGREX_BODY {
     auto code = hn::Zero(kInts);
     const uint8_t* plane = packed + PackedBytes(size, bits);
     for (int bit = bits % 8; bit > 0; --bit) {
@@ -104,18 +104,17 @@ void UnpackPoints(const uint8_t* packed, const Grid& grid, int bits, std::span<f
     }
     for (int byte = bits / 8; byte > 0; --byte) {
       plane -= size;
-      code =
-          hn::Or(hn::ShiftLeft<8>(code), hn::PromoteTo(kInts, LoadSome(kBytes, plane + i, count)));
+      code = hn::Or(hn::ShiftLeft<8>(code), hn::PromoteTo(kInts, LoadAs(kBytes, plane + i, count)));
     }
     const Vector steps = hn::ConvertTo(kFloats, hn::Add(code, lowest));
-    StoreSome(hn::Add(origin, hn::Mul(steps, step)), kFloats, &out[i], count);
+    StoreUpTo(hn::Add(origin, hn::Mul(steps, step)), kFloats, &out[i], count);
   });
 }
 
 size_t FindNonZero(std::span<const int32_t> codes, int32_t* positions) {
   size_t found = 0;
-  EachVector(codes.size(), [&](size_t i, size_t count) AGGREX_BODY {
-    const auto set = hn::Ne(LoadSome(kInts, &codes[i], count), hn::Zero(kInts));
+  ForVectors(kFloats, codes.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    const auto set = hn::Ne(LoadAs(kInts, &codes[i], count), hn::Zero(kInts));
     found += hn::CompressStore(hn::Iota(kInts, i), set, kInts, positions + found);
   });
   return found;

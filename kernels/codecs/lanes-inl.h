@@ -9,11 +9,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "hwy/highway.h"
+#include "kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace aggrex::kernels::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
 // Sums run in this many columns on every target, which fixes their bits.
 inline constexpr size_t kColumns = 16;
@@ -28,25 +27,9 @@ inline constexpr Ints kInts;
 inline constexpr Words kWords;
 inline constexpr size_t kLanes = hn::MaxLanes(kFloats);
 
-// Calls body(i, count) for each vector of `size` values; only the last may be short.
-template <class Body>
-HWY_INLINE void EachVector(size_t size, Body body) {
-  size_t i = 0;
-  for (; i + kLanes <= size; i += kLanes) body(i, kLanes);
-  if (i < size) body(i, size - i);
-}
+// For the lambdas of hot loops.
 #undef AGGREX_BODY
 #define AGGREX_BODY HWY_ATTR __attribute__((always_inline))
-
-// Lanes past `count` are zero.
-template <class D>
-HWY_INLINE hn::Vec<D> LoadSome(D d, const hn::TFromD<D>* from, size_t count) {
-  return count == kLanes ? hn::LoadU(d, from) : hn::LoadN(d, from, count);
-}
-template <class D>
-HWY_INLINE void StoreSome(hn::Vec<D> v, D d, hn::TFromD<D>* to, size_t count) {
-  count == kLanes ? hn::StoreU(v, d, to) : hn::StoreN(v, d, to, count);
-}
 
 // A plane holds one bit per value, the lowest bit of each byte first. `i` is a multiple of kLanes.
 HWY_INLINE Mask LoadPlane(const uint8_t* plane, size_t i) {

@@ -10,8 +10,7 @@
 
 namespace aggrex::kernels {
 
-// Pieces are powers of two. The largest fits the first-level cache; below the smallest, two rounds
-// are too far from a uniform rotation for EDEN to be unbiased.
+// Pieces are powers of two: from 16 vectors of 16 values to what fits the first-level cache.
 inline constexpr size_t kSmallestPiece = 256;
 inline constexpr size_t kLargestPiece = 4096;
 

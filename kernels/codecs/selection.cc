@@ -24,8 +24,8 @@ HWY_INLINE void CountIn(hn::Vec<Ints>& counts, Mask mask) {
 
 size_t CountAtLeast(std::span<const float> values, float magnitude) {
   auto counts = hn::Zero(kInts);
-  EachVector(values.size(), [&](size_t i, size_t count) AGGREX_BODY {
-    const Vector v = Magnitudes(LoadSome(kFloats, &values[i], count), count);
+  ForVectors(kFloats, values.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    const Vector v = Magnitudes(LoadAs(kFloats, &values[i], count), count);
     CountIn(counts, hn::Ge(v, hn::Set(kFloats, magnitude)));
   });
   return hn::ReduceSum(kInts, counts);
@@ -35,8 +35,8 @@ Bracket CountAround(std::span<const float> values, float lower, float upper, flo
   const Vector low = hn::Set(kFloats, lower), high = hn::Set(kFloats, upper);
   auto above_upper = hn::Zero(kInts), from_upper = above_upper, from_lower = above_upper;
   size_t found = 0;
-  EachVector(values.size(), [&](size_t i, size_t count) AGGREX_BODY {
-    const Vector v = Magnitudes(LoadSome(kFloats, &values[i], count), count);
+  ForVectors(kFloats, values.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    const Vector v = Magnitudes(LoadAs(kFloats, &values[i], count), count);
     const Mask high_enough = hn::Ge(v, high);
     CountIn(above_upper, hn::Gt(v, high));
     CountIn(from_upper, high_enough);
@@ -51,8 +51,8 @@ Bracket CountAround(std::span<const float> values, float lower, float upper, flo
 size_t KeepAtLeast(std::span<const float> values, float magnitude, int32_t first, float* kept,
                    int32_t* positions) {
   size_t found = 0;
-  EachVector(values.size(), [&](size_t i, size_t count) AGGREX_BODY {
-    const Vector v = LoadSome(kFloats, &values[i], count);
+  ForVectors(kFloats, values.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    const Vector v = LoadAs(kFloats, &values[i], count);
     const Mask keep = hn::Ge(Magnitudes(v, count), hn::Set(kFloats, magnitude));
     hn::CompressStore(v, keep, kFloats, kept + found);
     found += hn::CompressStore(hn::Iota(kInts, first + i), hn::RebindMask(kInts, keep), kInts,

@@ -1,0 +1,20 @@
+load("//plugins:defs.bzl", "aggrex_plugin")
+load("//tests:defs.bzl", "aggrex_py_test")
+
+aggrex_plugin(
+    name = "drive",
+    srcs = [
+        "codecs.h",
+        "drive.cc",
+        "eden.cc",
+        "signs.cc",
+    ],
+    config = "drive.proto",
+    deps = [
+        "//kernels/codecs:arithmetic",
+        "//kernels/codecs:random",
+        "//kernels/codecs:rotation",
+    ],
+)
+
+aggrex_py_test(name = "drive_test")
