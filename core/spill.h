@@ -10,7 +10,8 @@ namespace aggrex {
 
 class BlockStore {
  public:
-  // Up to `memory_budget` bytes stay in memory.
+  // Up to `memory_budget` bytes stay in memory. The rest goes to one file in $TMPDIR that has no
+  // name and that only this user can read, so nothing is left however the process ends.
   explicit BlockStore(size_t memory_budget);
 
   // Evaluates each block of the client's value once, and returns a value that replays them. A block
@@ -18,7 +19,8 @@ class BlockStore {
   StatusOr<ValuePtr> Keep(const Client& client, std::span<const Block> blocks, Executor& executor);
 
  private:
-  struct Shelf;
+  class Shelf;
+  class Kept;
   std::shared_ptr<Shelf> shelf_;
 };
 
