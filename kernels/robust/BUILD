@@ -6,10 +6,7 @@ cc_library(
     name = "load",
     textual_hdrs = ["load-inl.h"],
     visibility = ["//visibility:private"],
-    deps = [
-        "//kernels:dtype",
-        "@deps//:hwy",
-    ],
+    deps = ["//kernels:lanes"],
 )
 
 cc_library(

@@ -101,7 +101,7 @@ bool AddChunk(std::span<const View> rows, size_t at, size_t size, const T* centr
   const size_t lines = hwy::DivCeil(size, kLine<T>);
   for (size_t i = 0; i < groups * kGroup; ++i) {
     T* to = panels + i / kGroup * kPanel<T> + i % kGroup * kLine<T>;
-    const T largest = WithFloats(rows[std::min(i, n - 1)], [&](const auto* row) HWY_ATTR -> T {
+    const T largest = VisitFloats(rows[std::min(i, n - 1)], [&](const auto* row) HWY_ATTR -> T {
       if constexpr (sizeof(*row) <= sizeof(T)) return Centre(row + at, size, centre, to);
       return INFINITY;
     });
@@ -180,7 +180,7 @@ HWY_INLINE double SumOfSquares(const Stored* row, size_t size, double scale, con
 }
 
 double SquaredDistanceImpl(View row, View centre) {
-  return WithFloats(row, [&](const auto* x) HWY_ATTR {
+  return VisitFloats(row, [&](const auto* x) HWY_ATTR {
     return centre.dtype == DType::kF64 ? SumOfSquares(x, row.size, row.scale, centre.as<double>())
                                        : SumOfSquares(x, row.size, row.scale, centre.as<float>());
   });

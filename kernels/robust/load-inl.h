@@ -10,45 +10,26 @@
 #include <cstring>
 
 #include "hwy/highway.h"
-#include "kernels/dtype.h"
+#include "kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace aggrex::kernels::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
 using DD = hn::ScalableTag<double>;
 using VD = hn::Vec<DD>;
 
 template <class D, typename T>
 HWY_INLINE hn::Vec<D> LoadAs(D d, const T* from) {
-  const auto stored = hn::LoadU(hn::Rebind<T, D>(), from);
-  if constexpr (sizeof(T) == sizeof(hn::TFromD<D>)) {
-    return stored;
-  } else if constexpr (sizeof(T) * 2 == sizeof(hn::TFromD<D>)) {
-    return hn::PromoteTo(d, stored);
+  return LoadAs(d, from, hn::Lanes(d));
+}
+
+template <typename T>
+HWY_INLINE void StoreAs(VD value, T* to, size_t count = hn::Lanes(DD())) {
+  const hn::Rebind<T, DD> d;
+  if constexpr (sizeof(T) == 8) {
+    StoreUpTo(value, d, to, count);
   } else {
-    return hn::PromoteTo(d, hn::PromoteTo(hn::Rebind<float, D>(), stored));
-  }
-}
-
-HWY_INLINE void StoreAs(VD value, double* to) { hn::StoreU(value, DD(), to); }
-HWY_INLINE void StoreAs(VD value, float* to) {
-  const hn::Rebind<float, DD> d;
-  hn::StoreU(hn::DemoteTo(d, value), d, to);
-}
-
-// Calls `visit` with the view's data as a pointer to its own type.
-template <class Visit>
-HWY_INLINE auto WithFloats(View view, Visit visit) {
-  switch (view.dtype) {
-    case DType::kF16:
-      return visit(view.as<hwy::float16_t>());
-    case DType::kBF16:
-      return visit(view.as<hwy::bfloat16_t>());
-    case DType::kF32:
-      return visit(view.as<float>());
-    default:
-      return visit(view.as<double>());
+    StoreUpTo(hn::DemoteTo(d, value), d, to, count);
   }
 }
 

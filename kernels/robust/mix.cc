@@ -73,7 +73,7 @@ void Mix(std::span<const View> rows, const uint8_t* picks, size_t members,
 
 void MixImpl(std::span<const View> rows, const uint8_t* picks, size_t members,
              std::span<std::byte* const> out, std::byte* workspace) {
-  WithFloats(rows[0], [&]<typename Stored>(const Stored*) HWY_ATTR {
+  VisitFloats(rows[0], [&]<typename Stored>(const Stored*) HWY_ATTR {
     Mix<Stored>(rows, picks, members, out, reinterpret_cast<VD(*)[kSums][kVectors]>(workspace));
   });
 }

@@ -43,16 +43,8 @@ size_t StepAs(const StepRule rule, std::span<double> values, Moment first, Momen
   const VD largest = hn::Set(d, std::numeric_limits<T>::max());
   for (size_t at = 0; at < values.size(); at += kLanes) {
     const size_t count = std::min(kLanes, values.size() - at);
-    const auto load = [&]<typename U>(const U* from) HWY_ATTR {
-      Padded<U, kLanes> padded;
-      return LoadAs(d, padded.Read(from + at, count));
-    };
-    const auto store = [&]<typename U>(VD value, U* to) HWY_ATTR {
-      if (HWY_LIKELY(count == kLanes)) return StoreAs(value, to + at);
-      U ragged[kLanes];
-      StoreAs(value, ragged);
-      std::copy_n(ragged, count, to + at);
-    };
+    const auto load = [&](const auto* from) HWY_ATTR { return LoadAs(d, from + at, count); };
+    const auto store = [&](VD value, auto* to) HWY_ATTR { StoreAs(value, to + at, count); };
     VD m = first.before ? load(static_cast<const T*>(first.before)) : hn::Set(d, first.initial);
     VD v = second.before ? load(static_cast<const T*>(second.before)) : hn::Set(d, second.initial);
     const VD step = Advance(rule, load(values.data()), m, v);
