@@ -15,6 +15,7 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         "//kernels:dtype",
+        "//kernels:lanes",
         "@deps//:crypto",
         "@deps//:hwy",
     ],

@@ -104,7 +104,10 @@ TEST(Words, EveryTargetMatchesScalarLoops) {
     hwy::SetSupportedTargetsForTest(target);
     std::vector<uint64_t> steps(values.size()), cut = steps, rounded = steps, narrow = steps,
                                                 wide = steps;
-    const kernels::Clamped clamped = kernels::Quantize(values, grid, steps.data());
+    const View view{DType::kF32, values.data(), values.size()};
+    kernels::Quantize(view, grid, steps.data());
+    EXPECT_FALSE(kernels::FindClamped({DType::kF64, &grid.upper, 1}, 1, 1e4).below);
+    const kernels::Clamped clamped = kernels::FindClamped(view, grid.lower, grid.upper);
     EXPECT_TRUE(clamped.below && !clamped.above);
     kernels::AddTruncated(values, cut.data());
     kernels::RoundStochastically(values, draws.data(), rounded.data());

@@ -3,92 +3,82 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/dtype.h"
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/privacy/words.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 #include "hwy/highway.h"
+#include "kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace aggrex::kernels::HWY_NAMESPACE {
 namespace {
-namespace hn = hwy::HWY_NAMESPACE;
 
-// Calls `step(d, i)` over whole vectors of T, and then over single lanes.
-template <typename T, typename Step>
-HWY_INLINE void Sweep(size_t size, const Step& step) {
-  const hn::ScalableTag<T> d;
-  size_t i = 0;
-  for (; i + hn::Lanes(d) <= size; i += hn::Lanes(d)) step(d, i);
-  for (; i < size; ++i) step(hn::CappedTag<T, 1>(), i);
-}
-
-template <typename T>
-Clamped QuantizeAs(std::span<const T> values, const Grid grid, uint64_t* out) {
-  Clamped clamped;
-  Sweep<double>(values.size(), [&](auto d, size_t i) HWY_ATTR {
-    const hn::RebindToSigned<decltype(d)> di;
-    const auto stored = hn::LoadU(hn::Rebind<T, decltype(d)>(), &values[i]);
-    hn::Vec<decltype(d)> x;
-    if constexpr (std::is_same_v<T, double>) {
-      x = stored;
-    } else {
-      x = hn::PromoteTo(d, stored);
-    }
-    const auto within = hn::Clamp(x, hn::Set(d, grid.lower), hn::Set(d, grid.upper));
-    if (HWY_UNLIKELY(!hn::AllTrue(d, hn::Eq(x, within)))) {
-      clamped.below |= !hn::AllFalse(d, hn::Lt(x, within));
-      clamped.above |= !hn::AllFalse(d, hn::Gt(x, within));
-    }
-    const auto steps = hn::Mul(hn::Sub(within, hn::Set(d, grid.centre)), hn::Set(d, grid.factor));
-    hn::StoreU(hn::Sub(hn::ConvertInRangeTo(di, hn::Round(steps)), hn::Set(di, grid.offset)), di,
-               reinterpret_cast<int64_t*>(out + i));
+Clamped FindClamped(View values, double lower, double upper) {
+  return VisitFloats(values, [&](const auto* data) HWY_ATTR {
+    const hn::ScalableTag<double> d;
+    auto below = hn::MaskFalse(d);
+    auto above = below;
+    ForVectors(d, values.size, [&](size_t i, size_t count) HWY_ATTR {
+      const auto x = LoadAs(d, data + i, count);
+      below = hn::Or(below, hn::And(hn::FirstN(d, count), hn::Lt(x, hn::Set(d, lower))));
+      above = hn::Or(above, hn::And(hn::FirstN(d, count), hn::Gt(x, hn::Set(d, upper))));
+    });
+    return Clamped{!hn::AllFalse(d, below), !hn::AllFalse(d, above)};
   });
-  return clamped;
 }
 
-Clamped QuantizeFloats(std::span<const float> values, const Grid& grid, uint64_t* out) {
-  return QuantizeAs(values, grid, out);
-}
-Clamped QuantizeDoubles(std::span<const double> values, const Grid& grid, uint64_t* out) {
-  return QuantizeAs(values, grid, out);
+void Quantize(View values, const Grid grid, uint64_t* out) {
+  VisitFloats(values, [=](const auto* data) HWY_ATTR {
+    const hn::ScalableTag<double> d;
+    const hn::ScalableTag<int64_t> di;
+    ForVectors(d, values.size, [=](size_t i, size_t count) HWY_ATTR {
+      const auto x =
+          hn::Clamp(LoadAs(d, data + i, count), hn::Set(d, grid.lower), hn::Set(d, grid.upper));
+      const auto steps = hn::Mul(hn::Sub(x, hn::Set(d, grid.centre)), hn::Set(d, grid.factor));
+      StoreUpTo(hn::Sub(hn::ConvertInRangeTo(di, hn::Round(steps)), hn::Set(di, grid.offset)), di,
+                reinterpret_cast<int64_t*>(out + i), count);
+    });
+  });
 }
 
-// Whole floats, or the whole parts of floats, as the words of `d`.
-template <typename D, typename V>
-HWY_INLINE hn::Vec<D> Widen(D d, V floats) {
-  const auto narrow = hn::ConvertInRangeTo(hn::Rebind<int32_t, D>(), floats);
-  return hn::BitCast(d, hn::PromoteTo(hn::RebindToSigned<D>(), narrow));
+using Words = hn::ScalableTag<uint64_t>;
+template <typename T>
+using Narrow = hn::Rebind<T, Words>;
+
+// The whole parts of floats.
+HWY_INLINE hn::Vec<Words> Widen(hn::Vec<Narrow<float>> floats) {
+  const auto narrow = hn::ConvertInRangeTo(Narrow<int32_t>(), floats);
+  return hn::BitCast(Words(), hn::PromoteTo(hn::RebindToSigned<Words>(), narrow));
 }
 
 void AddTruncated(std::span<const float> values, uint64_t* sums) {
-  Sweep<uint64_t>(values.size(), [=](auto d, size_t i) HWY_ATTR {
-    const auto x = hn::LoadU(hn::Rebind<float, decltype(d)>(), &values[i]);
-    hn::StoreU(hn::Add(hn::LoadU(d, sums + i), Widen(d, x)), d, sums + i);
+  const Words d;
+  ForVectors(d, values.size(), [=](size_t i, size_t count) HWY_ATTR {
+    const auto whole = Widen(LoadAs(Narrow<float>(), &values[i], count));
+    StoreUpTo(hn::Add(LoadAs(d, sums + i, count), whole), d, sums + i, count);
   });
 }
 
 void RoundStochastically(std::span<const float> values, const uint32_t* random, uint64_t* out) {
-  Sweep<uint64_t>(values.size(), [=](auto d, size_t i) HWY_ATTR {
-    const hn::Rebind<float, decltype(d)> df;
-    const hn::Rebind<uint32_t, decltype(d)> du;
-    const auto x = hn::LoadU(df, &values[i]);
-    const auto bits = hn::BitCast(hn::RebindToSigned<decltype(du)>(),
-                                  hn::ShiftRight<8>(hn::LoadU(du, random + i)));
-    const auto uniform = hn::Mul(hn::ConvertTo(df, bits), hn::Set(df, 0x1p-24f));
+  const Narrow<float> df;
+  ForVectors(df, values.size(), [=](size_t i, size_t count) HWY_ATTR {
+    const auto x = LoadAs(df, &values[i], count);
+    const auto bits = hn::ShiftRight<8>(LoadAs(Narrow<uint32_t>(), random + i, count));
+    const auto uniform =
+        hn::Mul(hn::ConvertTo(df, hn::BitCast(Narrow<int32_t>(), bits)), hn::Set(df, 0x1p-24f));
     const auto floor = hn::Floor(x);
     const auto up = hn::IfThenElseZero(hn::Lt(uniform, hn::Sub(x, floor)), hn::Set(df, 1.0f));
-    hn::StoreU(Widen(d, hn::Add(floor, up)), d, out + i);
+    StoreUpTo(Widen(hn::Add(floor, up)), Words(), out + i, count);
   });
 }
 
 template <typename T>
 void AddOrSubtract(const T* words, size_t size, bool subtract, T* sums) {
-  Sweep<T>(size, [=](auto d, size_t i) HWY_ATTR {
-    const auto sum = hn::LoadU(d, sums + i);
-    const auto word = hn::LoadU(d, words + i);
-    hn::StoreU(subtract ? hn::Sub(sum, word) : hn::Add(sum, word), d, sums + i);
+  const hn::ScalableTag<T> d;
+  ForVectors(d, size, [=](size_t i, size_t count) HWY_ATTR {
+    const auto sum = LoadAs(d, sums + i, count);
+    const auto word = LoadAs(d, words + i, count);
+    StoreUpTo(subtract ? hn::Sub(sum, word) : hn::Add(sum, word), d, sums + i, count);
   });
 }
 
@@ -115,9 +105,10 @@ void ApplyMasks(std::span<const Mask> masks, uint64_t stream, int bits, std::spa
   if (bits > 32) return AddStreams(masks, stream, words);
   const auto narrow = std::make_unique<uint32_t[]>(words.size());
   AddStreams(masks, stream, std::span(narrow.get(), words.size()));
-  Sweep<uint64_t>(words.size(), [&](auto d, size_t i) HWY_ATTR {
-    const auto mask = hn::PromoteTo(d, hn::LoadU(hn::Rebind<uint32_t, decltype(d)>(), &narrow[i]));
-    hn::StoreU(hn::Add(hn::LoadU(d, &words[i]), mask), d, &words[i]);
+  const Words d;
+  ForVectors(d, words.size(), [&](size_t i, size_t count) HWY_ATTR {
+    const auto mask = hn::PromoteTo(d, LoadAs(Narrow<uint32_t>(), &narrow[i], count));
+    StoreUpTo(hn::Add(LoadAs(d, &words[i], count), mask), d, &words[i], count);
   });
 }
 
@@ -128,18 +119,18 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace aggrex::kernels {
 
-HWY_EXPORT(QuantizeFloats);
-HWY_EXPORT(QuantizeDoubles);
+HWY_EXPORT(FindClamped);
+HWY_EXPORT(Quantize);
 HWY_EXPORT(AddTruncated);
 HWY_EXPORT(RoundStochastically);
 HWY_EXPORT(AddWords);
 HWY_EXPORT(ApplyMasks);
 
-Clamped Quantize(std::span<const float> values, const Grid& grid, uint64_t* out) {
-  return HWY_DYNAMIC_DISPATCH(QuantizeFloats)(values, grid, out);
+Clamped FindClamped(View values, double lower, double upper) {
+  return HWY_DYNAMIC_DISPATCH(FindClamped)(values, lower, upper);
 }
-Clamped Quantize(std::span<const double> values, const Grid& grid, uint64_t* out) {
-  return HWY_DYNAMIC_DISPATCH(QuantizeDoubles)(values, grid, out);
+void Quantize(View values, const Grid& grid, uint64_t* out) {
+  HWY_DYNAMIC_DISPATCH(Quantize)(values, grid, out);
 }
 void AddTruncated(std::span<const float> values, uint64_t* sums) {
   HWY_DYNAMIC_DISPATCH(AddTruncated)(values, sums);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/dtype.h"
 #include "kernels/privacy/crypto.h"
 
 namespace aggrex::kernels {
@@ -21,9 +22,9 @@ struct Clamped {
   bool below = false;
   bool above = false;
 };
-// `values` are finite. Ties round to even.
-Clamped Quantize(std::span<const float> values, const Grid& grid, uint64_t* out);
-Clamped Quantize(std::span<const double> values, const Grid& grid, uint64_t* out);
+// `values` are finite floats with scale 1. Ties round to even.
+Clamped FindClamped(View values, double lower, double upper);
+void Quantize(View values, const Grid& grid, uint64_t* out);
 
 // Adds `values`, which are below 2^31 in magnitude, cut toward zero so that no norm grows.
 void AddTruncated(std::span<const float> values, uint64_t* sums);

@@ -1,0 +1,64 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("//plugins:defs.bzl", "aggrex_plugin")
+load("//tests:defs.bzl", "aggrex_py_test")
+
+cc_library(
+    name = "secagg",
+    srcs = [
+        "graph.cc",
+        "secagg_client.cc",
+        "secagg_server.cc",
+        "wire.cc",
+    ],
+    hdrs = [
+        "graph.h",
+        "secagg.h",
+        "secagg_client.h",
+        "wire.h",
+    ],
+    linkstatic = True,
+    deps = [
+        "//core",
+        "//kernels/privacy",
+    ],
+)
+
+aggrex_plugin(
+    name = "privacy",
+    srcs = [
+        "distributed_dp.cc",
+        "dp.h",
+        "dp_mean.cc",
+        "exact_channel.h",
+        "ledger.cc",
+        "ledger.h",
+        "modular_clip.cc",
+        "plugin.cc",
+        "secure_sum.cc",
+        "stages.h",
+        "word_sum.cc",
+        "word_sum.h",
+    ],
+    config = "privacy.proto",
+    deps = [
+        ":secagg",
+        "//kernels/codecs:rotation",
+    ],
+)
+
+cc_test(
+    name = "secagg_test",
+    srcs = [
+        "secagg_test.cc",
+        "test_session.h",
+    ],
+    deps = [
+        ":secagg",
+        "@deps//:gtest",
+    ],
+)
+
+aggrex_py_test(
+    name = "privacy_test",
+    srcs = glob(["*_test.py"]),
+)
