@@ -6,6 +6,11 @@
 
 namespace aggrex {
 
+Status CheckTensorCount(size_t count) {
+  if (count <= kMaxTensors) return OkStatus();
+  return BadInput("it has more than the limit of ", kMaxTensors, " tensors");
+}
+
 StatusOr<std::string> ReadStart(const ByteSource& file) {
   return ReadHeader(file, 0, std::min<int64_t>(file.size(), 64));
 }

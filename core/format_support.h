@@ -15,6 +15,9 @@ constexpr int64_t ElementBytes(DType dtype) {
   return Width(dtype) * (dtype == DType::kC64 ? 2 : 1);
 }
 
+// BadInput past kMaxTensors, so that a reader stops before it has gathered them all.
+Status CheckTensorCount(size_t count);
+
 // The first bytes of a file, or all of a short one: enough to tell formats apart.
 StatusOr<std::string> ReadStart(const ByteSource& file);
 

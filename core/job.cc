@@ -22,6 +22,9 @@ Status CheckCounts(const Job& job) {
   if (!job.weights.empty() && job.weights.size() != count) {
     return BadUsage("there are ", job.weights.size(), " weights for ", count, " inputs");
   }
+  if (!job.start_rounds.empty() && job.start_rounds.size() != count) {
+    return BadUsage("there are ", job.start_rounds.size(), " start rounds for ", count, " inputs");
+  }
   return OkStatus();
 }
 
@@ -36,6 +39,7 @@ StatusOr<std::vector<Input>> OpenInputs(const Job& job, ModelReader& reader, Exe
     Input& input = inputs[i];
     input.id = job.ids.empty() ? job.inputs[i] : job.ids[i];
     if (!job.weights.empty()) input.weight = job.weights[i];
+    if (!job.start_rounds.empty()) input.start_round = job.start_rounds[i];
     input.model = reader.Open(job.inputs[i]);
     const Status& status = input.model.status();
     if (status.ok()) return status;
@@ -76,10 +80,11 @@ StatusOr<RoundResult> RunRound(Registry& registry, Spec spec, const Job& job, Jo
   Executor& executor = *options.executor;
   AGGREX_ASSIGN(options.base, files.OpenBase());
   AGGREX_ASSIGN(std::vector<Input> inputs, OpenInputs(job, files.reader(), executor));
-  AGGREX_ASSIGN(const Reconciled reconciled, Reconcile(options.base, inputs));
+  AGGREX_ASSIGN(Reconciled reconciled, Reconcile(options.base, inputs));
 
   AGGREX_ASSIGN(const PipelinePtr pipeline,
                 BuildPipeline(registry, std::move(spec), job, options.base, inputs));
+  if (pipeline->Any(&Traits::adds_noise)) reconciled.ForgetClients();
   AGGREX_TRY(WeighByMetadata(*pipeline, inputs));
   AGGREX_ASSIGN(const State state, files.ReadState(*pipeline));
   AGGREX_ASSIGN(const auto round, Round::Start(pipeline, state, options));

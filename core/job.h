@@ -13,10 +13,11 @@ namespace aggrex {
 struct Job {
   std::string spec = "mean";  // Chain syntax or @FILE.
   std::vector<std::string> inputs;
-  std::vector<std::string> ids;  // By default the paths.
-  std::vector<double> weights;   // By default from the files' metadata, or equal.
-  std::string state_dict;        // See ReadOptions.
-  bool partial = false;          // Clients may hold only some of the tensors.
+  std::vector<std::string> ids;       // By default the paths.
+  std::vector<double> weights;        // By default from the files' metadata, or equal.
+  std::vector<int64_t> start_rounds;  // See Input::start_round.
+  std::string state_dict;             // See ReadOptions.
+  bool partial = false;               // Clients may hold only some of the tensors.
   std::string base;
   bool deltas = false;
   std::vector<std::string> buffers;

@@ -11,7 +11,7 @@
 namespace aggrex {
 namespace {
 
-using FileId = std::pair<dev_t, ino_t>;
+using FileId = std::pair<uint64_t, uint64_t>;
 
 std::optional<FileId> IdOf(const std::string& path) {
   struct stat info{};
@@ -19,9 +19,12 @@ std::optional<FileId> IdOf(const std::string& path) {
   return FileId(info.st_dev, info.st_ino);
 }
 
+Status IsAnInput(const std::string& path) {
+  return BadUsage(Quote(path), " is one of the inputs, and would be overwritten");
+}
+
 // Paths that differ may still name one file, so they are compared by inode.
-Status CheckPaths(const Job& job) {
-  std::map<FileId, const std::string*> inputs;
+Status CheckPaths(const Job& job, std::map<FileId, const std::string*>& inputs) {
   for (const std::string& path : job.inputs) {
     const std::optional<FileId> id = IdOf(path);
     if (!id) continue;
@@ -34,9 +37,7 @@ Status CheckPaths(const Job& job) {
   const std::optional<FileId> base = IdOf(job.base);
   for (const std::string* path : {&job.output, &job.state, &job.report}) {
     const std::optional<FileId> id = IdOf(*path);
-    if (id && inputs.contains(*id)) {
-      return BadUsage(Quote(*path), " is one of the inputs, and would be overwritten");
-    }
+    if (id && inputs.contains(*id)) return IsAnInput(*path);
     if (id && id == base && path != &job.output) {
       return BadUsage(Quote(*path), " is the base, and would be overwritten");
     }
@@ -50,9 +51,9 @@ JobFiles::JobFiles(Registry& registry, const Job& job)
     : registry_(registry), job_(job), reader_(registry, {job.state_dict}) {}
 
 StatusOr<std::unique_ptr<JobFiles>> JobFiles::Claim(Registry& registry, const Job& job) {
-  AGGREX_TRY(CheckPaths(job));
-  ExpectOpenFiles(job.inputs.size());
   std::unique_ptr<JobFiles> files(new JobFiles(registry, job));
+  AGGREX_TRY(CheckPaths(job, files->inputs_));
+  ExpectOpenFiles(job.inputs.size());
   for (const std::string* path : {&job.state, &job.base, &job.output, &job.report}) {
     if (path->empty()) continue;
     const StatusOr<bool> finished = RecoverFile(*path);
@@ -78,6 +79,10 @@ StatusOr<StoredModelPtr> JobFiles::OpenBase() {
 
 StatusOr<State> JobFiles::ReadState(const Pipeline& pipeline) {
   if (job_.state.empty()) {
+    if (const StageInfo* spender = pipeline.Any(&Traits::needs_ledger)) {
+      return BadUsage(Quote(spender->stage.label),
+                      " enforces a privacy budget, so it needs --state FILE for its ledger");
+    }
     const StageInfo* learner = pipeline.Any(&Traits::learns);
     if (learner == nullptr) return pipeline.Initialize();
     return BadUsage(Quote(learner->stage.label),
@@ -97,6 +102,10 @@ StatusOr<State> JobFiles::ReadState(const Pipeline& pipeline) {
 
 StatusOr<Sink*> JobFiles::CreateOutput(const OutputPlan& plan) {
   AGGREX_ASSIGN(output_, ModelWriter::Create(registry_, job_.output, plan, transaction_));
+  for (const std::string& path : transaction_.Paths()) {
+    const std::optional<FileId> id = IdOf(path);
+    if (id && inputs_.contains(*id)) return IsAnInput(path);
+  }
   return output_.get();
 }
 

@@ -1,6 +1,7 @@
 // The files of one round at the server: what it reads, and what it replaces as one.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -21,7 +22,7 @@ class JobFiles {
   ModelReader& reader() { return reader_; }
   // Null if the job has no base.
   StatusOr<StoredModelPtr> OpenBase();
-  // The stored state, or the pipeline's first. BadUsage if it learns and the job has no state file.
+  // The stored state, or the pipeline's first. BadUsage if it needs a file and the job has none.
   StatusOr<State> ReadState(const Pipeline& pipeline);
   // The sink lives as long as this. A job whose result stays in memory does not call it.
   StatusOr<Sink*> CreateOutput(const OutputPlan& plan);
@@ -35,6 +36,7 @@ class JobFiles {
 
   Registry& registry_;
   const Job& job_;
+  std::map<std::pair<uint64_t, uint64_t>, const std::string*> inputs_;  // By device and inode.
   ModelReader reader_;
   Transaction transaction_;
   ByteSink* state_ = nullptr;

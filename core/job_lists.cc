@@ -1,6 +1,7 @@
 #include "core/job_lists.h"
 
 #include <array>
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -19,6 +20,7 @@ namespace aggrex {
 namespace {
 
 using Json = nlohmann::json;
+using Names = std::span<const std::string>;
 
 // Without blank lines, comments, the space around a line, or the quotes that "Copy as path" adds.
 StatusOr<std::vector<std::string>> ReadLines(const std::string& path) {
@@ -47,7 +49,7 @@ std::vector<std::string> SplitAtCommas(std::string_view text) {
   return items;
 }
 
-StatusOr<Json> ReadWeightsJson(const std::string& path) {
+StatusOr<Json> ReadNumbersJson(const std::string& path) {
   AGGREX_ASSIGN(const std::string text, ReadTextFile(path));
   Status status;
   std::set<std::string> keys;
@@ -55,7 +57,7 @@ StatusOr<Json> ReadWeightsJson(const std::string& path) {
     if (depth > 1) status.Update(BadInput("it must map each client straight to a number"));
     if (status.ok() && event == Json::parse_event_t::key &&
         !keys.insert(parsed.get<std::string>()).second) {
-      status = BadInput(Quote(parsed.get<std::string>()), " has two weights");
+      status = BadInput(Quote(parsed.get<std::string>()), " is there twice");
     }
     return status.ok();
   };
@@ -63,14 +65,14 @@ StatusOr<Json> ReadWeightsJson(const std::string& path) {
     Json json = Json::parse(text, check, /*allow_exceptions=*/true, /*ignore_comments=*/true);
     AGGREX_TRY(status);
     if (json.is_object()) return json;
-    return BadInput(R"(it must map each client to its weight, as in {"a.safetensors": 600})");
+    return BadInput(R"(it must map each client to a number, as in {"a.safetensors": 600})");
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();  // "[json.exception.KIND] CAUSE"
     return BadInput("it is not JSON: ", cause.substr(cause.find(' ') + 1, 300));
   }
 }
 
-// What a weights file may call a client, from the most exact name to the least.
+// What the file may call a client, from the most exact name to the least.
 using Aliases = std::array<std::string, 4>;
 
 Aliases AliasesOf(const std::string& input, const std::string& id) {
@@ -79,16 +81,14 @@ Aliases AliasesOf(const std::string& input, const std::string& id) {
   return {id, path, path.filename(), path.stem()};
 }
 
-StatusOr<std::vector<double>> WeightsFromFile(const std::string& path,
-                                              std::span<const std::string> inputs,
-                                              std::span<const std::string> ids) {
-  AGGREX_ASSIGN(const Json json, ReadWeightsJson(path));
-  std::vector<double> weights;
+StatusOr<std::vector<double>> NumbersFromFile(const std::string& path, Names inputs, Names ids) {
+  AGGREX_ASSIGN(const Json json, ReadNumbersJson(path));
+  std::vector<double> numbers;
   std::map<std::string, size_t> users;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Aliases aliases = AliasesOf(inputs[i], ids[i]);
     const auto key = std::ranges::find_if(aliases, [&](const auto& a) { return json.contains(a); });
-    if (key == aliases.end()) return BadInput("it has no weight for ", Quote(ids[i]));
+    if (key == aliases.end()) return BadInput("it has no entry for ", Quote(ids[i]));
     const auto [user, added] = users.emplace(*key, i);
     if (!added && ids[user->second] != ids[i]) {
       return BadInput(Quote(*key), " could mean ", Quote(ids[user->second]), " or ", Quote(ids[i]),
@@ -98,15 +98,34 @@ StatusOr<std::vector<double>> WeightsFromFile(const std::string& path,
     // "1.000" in quotes may be a thousand, so only whole numbers are taken from text.
     uint64_t whole = 0;
     if (value.is_string() && absl::SimpleAtoi(value.get<std::string>(), &whole)) {
-      weights.push_back(whole);
+      numbers.push_back(whole);
     } else if (value.is_number()) {
-      weights.push_back(value.get<double>());
+      numbers.push_back(value.get<double>());
     } else {
-      return BadInput("the weight of ", Quote(*key), " is ", Quote(value.dump()),
+      return BadInput("the entry for ", Quote(*key), " is ", Quote(value.dump()),
                       "; write a plain number, without quotes");
     }
   }
-  return weights;
+  return numbers;
+}
+
+StatusOr<std::vector<double>> ParseNumbers(std::string_view option, std::string_view text,
+                                           Names inputs, Names ids) {
+  std::vector<double> numbers;
+  for (const std::string& item : SplitAtCommas(text)) {
+    if (absl::SimpleAtod(item, &numbers.emplace_back())) continue;
+    const std::string path(absl::StripPrefix(text, "@"));
+    std::error_code error;
+    if (!std::filesystem::exists(path, error)) {
+      return BadUsage(option, " takes numbers between commas, or a JSON file: ", Quote(item),
+                      " is not a number, and there is no file ", Quote(path));
+    }
+    // Too few ids is the job's error to report.
+    auto read = NumbersFromFile(path, inputs, ids.size() == inputs.size() ? ids : inputs);
+    if (read.ok()) return read;
+    return BadUsage(option, " ", Quote(path), ": ", read.status().message());
+  }
+  return numbers;
 }
 
 }  // namespace
@@ -135,24 +154,17 @@ StatusOr<std::vector<std::string>> ParseIds(std::string_view text) {
   return ids;
 }
 
-StatusOr<std::vector<double>> ParseWeights(std::string_view text,
-                                           std::span<const std::string> inputs,
-                                           std::span<const std::string> ids) {
-  std::vector<double> weights;
-  for (const std::string& item : SplitAtCommas(text)) {
-    if (absl::SimpleAtod(item, &weights.emplace_back())) continue;
-    const std::string path(absl::StripPrefix(text, "@"));
-    std::error_code error;
-    if (!std::filesystem::exists(path, error)) {
-      return BadUsage("--weights takes numbers between commas, or a JSON file: ", Quote(item),
-                      " is not a number, and there is no file ", Quote(path));
-    }
-    // Too few ids is the job's error to report.
-    auto read = WeightsFromFile(path, inputs, ids.size() == inputs.size() ? ids : inputs);
-    if (read.ok()) return read;
-    return BadUsage("the weights file ", Quote(path), ": ", read.status().message());
+StatusOr<std::vector<double>> ParseWeights(std::string_view text, Names inputs, Names ids) {
+  return ParseNumbers("--weights", text, inputs, ids);
+}
+
+StatusOr<std::vector<int64_t>> ParseStartRounds(std::string_view text, Names inputs, Names ids) {
+  AGGREX_ASSIGN(const auto numbers, ParseNumbers("--start-rounds", text, inputs, ids));
+  for (const double number : numbers) {
+    if (number >= 1 && number <= 0x1p53 && number == std::floor(number)) continue;
+    return BadUsage("--start-rounds takes whole numbers from 1, not ", NumberText(number));
   }
-  return weights;
+  return std::vector<int64_t>(numbers.begin(), numbers.end());
 }
 
 }  // namespace aggrex

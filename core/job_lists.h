@@ -22,4 +22,9 @@ StatusOr<std::vector<double>> ParseWeights(std::string_view text,
                                            std::span<const std::string> inputs,
                                            std::span<const std::string> ids);
 
+// The same for the rounds that the clients started from.
+StatusOr<std::vector<int64_t>> ParseStartRounds(std::string_view text,
+                                                std::span<const std::string> inputs,
+                                                std::span<const std::string> ids);
+
 }  // namespace aggrex

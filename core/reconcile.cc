@@ -256,6 +256,12 @@ StatusOr<Reconciled> Reconcile(CheckpointPtr& base, std::span<Input> inputs) {
   return out;
 }
 
+void Reconciled::ForgetClients() {
+  examples.resize(has_base);
+  const Member base{nullptr, has_base ? examples[0].stored : nullptr};
+  metadata = SharedMetadata({&base, has_base}, has_base);
+}
+
 StatusOr<CheckpointPtr> Reconciled::Conform(const ValueType& type, CheckpointPtr model) const {
   Member member{nullptr, std::dynamic_pointer_cast<const StoredModel>(model)};
   if (member.model == nullptr || model->type().size() == 0 || model->type() == type) return model;
@@ -279,17 +285,18 @@ StatusOr<CheckpointPtr> Reconciled::Conform(const ValueType& type, CheckpointPtr
 }
 
 OutputPlan Reconciled::Plan(const ValueType& type) const {
+  // A model with the output's very dtypes is best, since its configuration names them.
   const auto first_that_fits = [&](bool folder) -> StoredModelPtr {
-    StoredModelPtr partial;
+    const auto known = [&](const TensorType& tensor) { return type.Find(tensor.name).has_value(); };
+    StoredModelPtr other_precision, partial;
     for (const auto& [stored, seen] : examples) {
       if (folder && stored->folder.empty()) continue;
-      if (!seen.DifferenceFrom(type, ValueType::Floats::kAnyPrecision)) return stored;
-      const auto known = [&](const TensorType& tensor) {
-        return type.Find(tensor.name).has_value();
-      };
+      if (seen == type) return stored;
+      if (other_precision) continue;
+      if (!seen.DifferenceFrom(type, ValueType::Floats::kAnyPrecision)) other_precision = stored;
       if (!partial && std::ranges::all_of(seen.tensors(), known)) partial = stored;
     }
-    return partial;
+    return other_precision ? other_precision : partial;
   };
   OutputPlan plan{.type = type, .metadata = metadata, .layout = first_that_fits(true)};
   plan.layout_is_base = has_base && plan.layout == examples[0].stored;

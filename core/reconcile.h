@@ -17,6 +17,9 @@ struct Reconciled {
   // The output for a pipeline of `type`.
   OutputPlan Plan(const ValueType& type) const;
 
+  // Under differential privacy: the output then takes no text, order or file from a client.
+  void ForgetClients();
+
   // For a client that comes when the pipeline's `type` is already fixed: gives a StoredModel the
   // type's prefix, and drops the names that the type lacks where they are tied to one that it has.
   StatusOr<CheckpointPtr> Conform(const ValueType& type, CheckpointPtr model) const;

@@ -291,6 +291,13 @@ Status Transaction::AddFolder(const std::string& path) {
   return At(RecoverFile(path).status(), Quote(path));
 }
 
+std::vector<std::string> Transaction::Paths() const {
+  std::vector<std::string> paths;
+  paths.reserve(drafts_.size());
+  for (const auto& draft : drafts_) paths.push_back(draft->member().file);
+  return paths;
+}
+
 Status Transaction::Commit() {
   if (drafts_.empty()) return OkStatus();
   Note note{absl::StrCat(std::random_device()(), "-", std::random_device()()), {}};

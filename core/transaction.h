@@ -29,6 +29,8 @@ class Transaction {
   // Makes the folder if it is missing; it then stays only if the transaction is committed.
   Status AddFolder(const std::string& path);
 
+  // The files that are to be replaced or removed.
+  std::vector<std::string> Paths() const;
   Status Commit();
 
  private:

@@ -13,35 +13,26 @@
 namespace aggrex::cli {
 namespace {
 
-// An option that was not given. An empty value, as from a shell variable that is not set, is an
-// error: taken for no weights or no base, it would give a wrong model.
-const std::string kAbsent(1, '\0');
-
 struct Arguments {
   Job job;
   std::vector<std::string> inputs;
-  std::string ids = kAbsent;
-  std::string weights = kAbsent;
-  std::string base = kAbsent;
-  std::string state = kAbsent;
+  std::string ids;
+  std::string weights;
+  std::string start_rounds;
   std::string bad_clients = "fail";
 };
-
-StatusOr<std::string> Given(const std::string& value, std::string_view option) {
-  if (value.empty()) return BadUsage(option, " is empty");
-  return value == kAbsent ? "" : value;
-}
 
 StatusOr<Job> MakeJob(const Arguments& arguments) {
   Job job = arguments.job;
   AGGREX_ASSIGN(job.inputs, ExpandInputs(arguments.inputs));
-  AGGREX_ASSIGN(job.base, Given(arguments.base, "--base"));
-  AGGREX_ASSIGN(job.state, Given(arguments.state, "--state"));
-  if (arguments.ids != kAbsent) {
+  if (!arguments.ids.empty()) {
     AGGREX_ASSIGN(job.ids, ParseIds(arguments.ids));
   }
-  if (arguments.weights != kAbsent) {
+  if (!arguments.weights.empty()) {
     AGGREX_ASSIGN(job.weights, ParseWeights(arguments.weights, job.inputs, job.ids));
+  }
+  if (!arguments.start_rounds.empty()) {
+    AGGREX_ASSIGN(job.start_rounds, ParseStartRounds(arguments.start_rounds, job.inputs, job.ids));
   }
   if (arguments.bad_clients == "skip") {
     job.bad_clients = BadClients::kSkip;
@@ -87,10 +78,13 @@ Command Describe() {
            "each file's num_examples metadata, or equal)"},
           {"--ids", &arguments->ids,
            "The clients' names, as a,b,c or @FILE (default: their paths)"},
-          {"--base", &arguments->base, "The model that the clients started from"},
+          {"--start-rounds", &arguments->start_rounds,
+           "7,5,7 or a JSON file: the round that each client trained from, for the staleness stage "
+           "(default: this one)"},
+          {"--base", &job.base, "The model that the clients started from"},
           {"--deltas", &job.deltas, "The inputs are differences already"},
           {"--buffers", &job.buffers, "A glob of more tensors to treat as running statistics"},
-          {"--state", &arguments->state,
+          {"--state", &job.state,
            "Server state: read if present, replaced when the round succeeds"},
           {"--seed", &job.seed, "Fixes the randomness of codecs (default: fresh)"},
           {"--bad-clients", &arguments->bad_clients,

@@ -7,5 +7,9 @@ aggrex_plugin(
         "header.h",
         "safetensors.cc",
     ],
+    visibility = [
+        "//plugins:__pkg__",
+        "//tests/fuzz:__pkg__",
+    ],
     deps = ["@deps//:json"],
 )

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_join.h"
+#include "core/format_support.h"
 #include "core/text.h"
 
 namespace aggrex::safetensors {
@@ -25,14 +26,12 @@ class HeaderReader {
   bool start_object(size_t) {
     if (++depth_ > 2) return Unexpected();
     if (depth_ == 2 && !in_metadata()) {
-      if (tensors_.size() == kMaxTensors) {
-        return Fail("it has more than the limit of ", kMaxTensors, " tensors");
-      }
+      status_ = CheckTensorCount(tensors_.size() + 1);
       tensors_.push_back({{.name = name_}, {}});
       offsets_.clear();
       has_dtype_ = has_shape_ = false;
     }
-    return true;
+    return status_.ok();
   }
   bool end_object() {
     if (depth_-- != 2 || in_metadata()) return true;

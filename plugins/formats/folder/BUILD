@@ -1,0 +1,14 @@
+load("//plugins:defs.bzl", "aggrex_plugin")
+
+aggrex_plugin(
+    name = "folder",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = [
+        "//plugins:__pkg__",
+        "//tests/fuzz:__pkg__",
+    ],
+    deps = ["@deps//:json"],
+)

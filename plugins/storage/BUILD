@@ -1,0 +1,15 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+# What the PyTorch and NumPy formats share.
+cc_library(
+    name = "storage",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    linkstatic = True,
+    visibility = ["//plugins/formats:__subpackages__"],
+    deps = [
+        "//core",
+        "@deps//:zip",
+        "@deps//:zlib",
+    ],
+)
