@@ -5,6 +5,7 @@
 #include "core/executor.h"
 #include "core/job_files.h"
 #include "core/reconcile.h"
+#include "core/split_files.h"
 #include "core/text.h"
 
 namespace aggrex {
@@ -24,6 +25,21 @@ Status CheckCounts(const Job& job) {
   }
   if (!job.start_rounds.empty() && job.start_rounds.size() != count) {
     return BadUsage("there are ", job.start_rounds.size(), " start rounds for ", count, " inputs");
+  }
+  return OkStatus();
+}
+
+Status CheckRoundOptions(const Job& job) {
+  const std::pair<const char*, bool> given[] = {{"--weights", !job.weights.empty()},
+                                                {"--ids", !job.ids.empty()},
+                                                {"--start-rounds", !job.start_rounds.empty()},
+                                                {"--deltas", job.deltas},
+                                                {"--buffers", !job.buffers.empty()},
+                                                {"--seed", job.seed.has_value()},
+                                                {"--partial", job.partial}};
+  for (const auto& [option, is_given] : given) {
+    if (!is_given || job.round.empty()) continue;
+    return BadUsage(option, " cannot go with --round: the round file and the messages fix it");
   }
   return OkStatus();
 }
@@ -100,11 +116,14 @@ StatusOr<RoundResult> RunRound(Registry& registry, Spec spec, const Job& job, Jo
 }  // namespace
 
 StatusOr<RoundResult> RunJob(Registry& registry, const Job& job) {
-  AGGREX_ASSIGN(Spec spec, LoadSpec(registry, job.spec));
+  AGGREX_TRY(CheckRoundOptions(job));
+  AGGREX_ASSIGN(Spec spec, job.round.empty() ? LoadSpec(registry, job.spec) : Spec());
   AGGREX_TRY(CheckCounts(job));
   AGGREX_TRY(ModelWriter::CheckName(registry, job.output));
   AGGREX_ASSIGN(const auto files, JobFiles::Claim(registry, job));
-  StatusOr<RoundResult> result = RunRound(registry, std::move(spec), job, *files);
+  StatusOr<RoundResult> result = job.round.empty()
+                                     ? RunRound(registry, std::move(spec), job, *files)
+                                     : RunMessageRound(registry, job, job.round, *files);
   if (!result.ok()) {
     // A file that changed under the round explains whatever else went wrong.
     AGGREX_TRY(files->reader().files().CheckUnchanged());

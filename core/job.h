@@ -13,6 +13,8 @@ namespace aggrex {
 struct Job {
   std::string spec = "mean";  // Chain syntax or @FILE.
   std::vector<std::string> inputs;
+  // A round file. The inputs are then messages, and it stands in for the spec.
+  std::string round;
   std::vector<std::string> ids;       // By default the paths.
   std::vector<double> weights;        // By default from the files' metadata, or equal.
   std::vector<int64_t> start_rounds;  // See Input::start_round.

@@ -29,7 +29,7 @@ Status CheckPaths(const Job& job, std::map<FileId, const std::string*>& inputs) 
     const std::optional<FileId> id = IdOf(path);
     if (!id) continue;
     const auto [first, added] = inputs.emplace(*id, &path);
-    if (added) continue;
+    if (added || !job.round.empty()) continue;  // A round rejects a repeated message by its id.
     if (*first->second == path) return BadUsage("the input ", Quote(path), " is given twice");
     return BadUsage("the inputs ", Quote(*first->second), " and ", Quote(path),
                     " are the same file, which would count twice");

@@ -16,6 +16,7 @@ namespace {
 struct Arguments {
   Job job;
   std::vector<std::string> inputs;
+  std::string spec;
   std::string ids;
   std::string weights;
   std::string start_rounds;
@@ -25,6 +26,11 @@ struct Arguments {
 StatusOr<Job> MakeJob(const Arguments& arguments) {
   Job job = arguments.job;
   AGGREX_ASSIGN(job.inputs, ExpandInputs(arguments.inputs));
+  if (!arguments.spec.empty()) {
+    if (!job.round.empty())
+      return BadUsage("--spec cannot go with --round: the round file and the messages fix it");
+    job.spec = arguments.spec;
+  }
   if (!arguments.ids.empty()) {
     AGGREX_ASSIGN(job.ids, ParseIds(arguments.ids));
   }
@@ -72,7 +78,9 @@ Command Describe() {
            "One client each: a checkpoint file or a model folder. @FILE lists them, one a line",
            true},
           {"-o,--output", &job.output, "The new model; its format follows its name", true},
-          {"--spec", &job.spec, "The pipeline, or @FILE (default: mean)"},
+          {"--spec", &arguments->spec, "The pipeline, or @FILE (default: mean)"},
+          {"--round", &job.round,
+           "A round file from `aggrex prepare`; the inputs are then its clients' messages"},
           {"--weights", &arguments->weights,
            "600,400,50 in the order of the inputs, or a JSON file that maps id to weight (default: "
            "each file's num_examples metadata, or equal)"},
