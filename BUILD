@@ -1,5 +1,7 @@
 load("//plugins:defs.bzl", "plugin_folder")
 
+exports_files(["pyproject.toml"])
+
 # Each of these folders holds one family of plugins, as a target named after the folder.
 FAMILIES = subpackages(include = [
     "aggregators/*",

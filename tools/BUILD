@@ -14,3 +14,8 @@ cc_binary(
         "@deps//:cli11",
     ],
 )
+
+alias(
+    name = "install",
+    actual = "//tools/package:install",
+)

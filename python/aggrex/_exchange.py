@@ -1,0 +1,116 @@
+"""What crosses between processes: a client's encoded message, and the server's broadcast."""
+
+from dataclasses import dataclass, field
+from typing import Any, SupportsFloat
+
+from aggrex import _native, _options
+from aggrex._arrays import as_dict, template_of
+from aggrex._native import State
+from aggrex._options import Buffers, Model, Path
+from aggrex._result import Result
+
+
+@dataclass
+class ClientState:
+    """What a client keeps between rounds, such as the residual of error feedback."""
+
+    data: bytes = field(default=b"", repr=False)
+    """The bytes of a `--client-state` file; empty before the first round."""
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    message: bytes = field(repr=False)
+    state: State | None
+    """For the next broadcast, if this one was stateful."""
+    measurements: dict[str, dict[str, Any]]
+
+
+def _opened(model: Model, state_dict: str = "") -> _native.Cohort:
+    return _native.Cohort([], None, None, model, None, state_dict)
+
+
+def encode(
+    announcement: bytes,
+    model: Model,
+    *,
+    client: object,
+    weight: SupportsFloat | None = None,
+    base: Model = None,
+    client_state: ClientState | Path | None = None,
+    executor: str = _native.default_executor,
+    state_dict: str = "",
+) -> bytes:
+    """Gives a client's message for the server's `Round.add_message`, or `aggregate --round`.
+
+    Args:
+        announcement: the server's `Round.announcement`, or the bytes of a round file.
+        model: the client's trained model, or its difference if the round takes those.
+        client: the client's id.
+        weight: its weight, for a pipeline that takes them.
+        base: the model that it trained from, if the round has one.
+        client_state: for a pipeline that keeps state at clients; updated on success.
+        executor: where the steps run, such as "threads(count=2)".
+        state_dict: the key under which checkpoint files keep the model.
+    """
+    message, kept = _native.encode(
+        bytes(announcement),
+        _opened(base, state_dict),
+        model,
+        str(client),
+        None if weight is None else float(weight),
+        client_state.data if isinstance(client_state, ClientState) else client_state,
+        _options.executor(executor),
+    )
+    if isinstance(client_state, ClientState) and kept is not None:
+        client_state.data = kept
+    return message
+
+
+def broadcast(
+    codecs: str,
+    model: Model,
+    *,
+    stateful: bool = False,
+    state: State | None = None,
+    full: bool = False,
+    buffers: Buffers = None,
+    seed: int | None = None,
+    executor: str = _native.default_executor,
+) -> Broadcast:
+    """Encodes a model for every client's `receive`.
+
+    Args:
+        codecs: a spec without a reducer, such as "quantize(bits=8)".
+        model: what to send. With `full` and a state, None sends what receivers should hold by now.
+        stateful: sends the difference from what receivers hold. Implied by `state`.
+        state: the last broadcast's `state`.
+        full: sends the model exactly, for a receiver that missed a broadcast.
+        buffers: globs of more tensors to treat as running statistics; positions, for a list.
+        seed: fixes the randomness of codecs.
+        executor: where the steps run, such as "threads(count=2)".
+    """
+    opened = _opened(model)
+    if buffers is None and not full and model is not None and opened.type(False).unnamed:
+        raise _options.need_buffers()
+    message, after, outcome = _native.broadcast(
+        codecs,
+        opened,
+        stateful or state is not None,
+        state,
+        bool(full),
+        _options.globs(buffers) or (),
+        _options.seed(seed),
+        _options.executor(executor),
+    )
+    return Broadcast(message, after, Result(None, outcome).measurements)
+
+
+def receive(message: bytes, held: Model = None, *, executor: str = _native.default_executor) -> Any:
+    """Decodes a broadcast, in the nesting and array type of `held`, or as a dict of NumPy arrays.
+
+    `held` is what the last `receive` gave. A stateful broadcast after the first needs it.
+    """
+    output = _native.receive(bytes(message), _opened(held), _options.executor(executor))
+    template = template_of(held)
+    return template.fill(output) if template else as_dict(output)

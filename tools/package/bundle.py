@@ -1,0 +1,86 @@
+"""Lays the built product out as a tree that runs anywhere, with the libraries that it needs.
+
+bin/aggrex
+lib/libaggrex_core.so
+lib/aggrex/*.so          the plugins
+lib/aggrex/deps/         other projects' libraries, apart so that they shadow none of the system's
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+ENVIRONMENT = Path(os.environ["AGGREX_ENV"])
+DEPS = Path("lib/aggrex/deps")
+
+_LICENSES = Path("tools/package/licenses")
+# Header-only libraries leave no trace in the files that they are compiled into.
+_COMPILED_IN = ("cli11", "eigen", "nlohmann_json")
+_LICENSE_OF = {"libgcc": "gcc", "libstdcxx": "gcc"}
+
+
+def user_path(text: str) -> Path:
+    """A path as the user's shell means it."""
+    return Path(os.environ["BUILD_WORKING_DIRECTORY"], text)
+
+
+def tool(name: str, *args: str | Path) -> list[str]:
+    """Runs one of the environment's programs, and returns the words that it prints."""
+    return subprocess.check_output([ENVIRONMENT / "bin" / name, *args], text=True).split()
+
+
+def _plugin_libraries() -> list[str]:
+    """What a custom plugin may link through //core, whether or not a built-in one does."""
+    flags = tool("pkg-config", "--libs-only-l", "protobuf", "libhwy")
+    links = [ENVIRONMENT / "lib" / f"lib{flag.removeprefix('-l')}.so" for flag in flags]
+    return tool("patchelf", "--print-soname", *(link for link in links if link.exists()))
+
+
+class Bundle:
+    """A tree under `root`. Libraries whose names start with one of `system` are left out."""
+
+    def __init__(self, root: Path, system: tuple[str, ...] = ()) -> None:
+        self.root = root
+        self.binaries: list[Path] = []
+        self.libraries: set[str] = set()
+        self._system = system
+        self.add(Path("tools/aggrex"), Path("bin/aggrex"))
+        for built in sorted(Path("lib/aggrex").glob("*.so")):
+            self.add(built, built)
+        self.add(Path("core/libaggrex_core.so"), Path("lib/libaggrex_core.so"))
+        self._add_libraries(_plugin_libraries())
+
+    def add(self, source: Path, place: Path) -> None:
+        """Copies a binary and what it needs, and makes it look for those beside itself."""
+        target = self.root / place
+        target.parent.mkdir(parents=True, exist_ok=True)
+        tool("x86_64-conda-linux-gnu-strip", "--strip-unneeded", "-o", target, source)
+        target.chmod(0o755)
+        # The loader tries these in order for each library, and most are in DEPS.
+        folders = [os.path.relpath(folder, place.parent) for folder in (DEPS, "lib")]
+        search = ":".join(f"$ORIGIN/{folder}" for folder in folders)
+        tool("patchelf", "--force-rpath", "--set-rpath", search, target)
+        self.binaries.append(target)
+        self._add_libraries(tool("patchelf", "--print-needed", target))
+
+    def _add_libraries(self, names: Iterable[str]) -> None:
+        for name in names:
+            source = ENVIRONMENT / "lib" / name
+            if source.exists() and name not in self.libraries and not name.startswith(self._system):
+                self.libraries.add(name)
+                self.add(source, DEPS / name)
+
+    def write_licenses(self, folder: Path, *more: str) -> None:
+        """Copies the licence of each package that is in the tree. A missing one is an error."""
+        packages = {*_COMPILED_IN, *more}
+        files = {f"lib/{name}" for name in self.libraries}
+        for record in (ENVIRONMENT / "conda-meta").glob("*.json"):
+            package = json.loads(record.read_text())
+            if files.intersection(package["files"]):
+                packages.add(_LICENSE_OF.get(package["name"], package["name"]))
+        folder.mkdir(parents=True)
+        for name in packages:
+            shutil.copyfile(_LICENSES / f"{name}.txt", folder / f"{name}.txt")
