@@ -1,6 +1,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 load("//plugins:defs.bzl", "aggrex_plugin")
 load("//tests:defs.bzl", "aggrex_py_test")
+load("//tests/fuzz:defs.bzl", "aggrex_fuzzer")
 
 cc_library(
     name = "secagg",
@@ -52,10 +53,31 @@ cc_test(
         "secagg_test.cc",
         "test_session.h",
     ],
+    copts = ["-O0"],
     deps = [
         ":secagg",
         "@deps//:gtest",
     ],
+)
+
+cc_test(
+    name = "pipeline_test",
+    srcs = ["pipeline_test.cc"],
+    copts = ["-O0"],
+    data = ["//:builtin_plugins"],
+    deps = [
+        "//core",
+        "@deps//:gtest",
+    ],
+)
+
+aggrex_fuzzer(
+    name = "secagg_fuzzer",
+    srcs = [
+        "secagg_fuzzer.cc",
+        "test_session.h",
+    ],
+    deps = [":secagg"],
 )
 
 aggrex_py_test(
