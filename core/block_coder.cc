@@ -23,7 +23,7 @@ Bytes Join(std::span<const Bytes> parts, Arena& scratch) {
   uint8_t* at = joined.data();
   for (const Bytes& part : parts) {
     if (&part != &parts.back()) PutNumber<uint32_t>(at, part.size());
-    at = std::ranges::copy(part, at).out;
+    at = std::copy_n(part.data(), part.size(), at);
   }
   return joined;
 }
@@ -78,7 +78,7 @@ StatusOr<std::span<const float>> BlockCoder::Run(size_t count, const Block& bloc
   const bool raw = count > 0 && steps_[0].form.takes_raw;
   std::span<const float> values(view.as<float>(), view.size);
   double scale = view.scale;
-  if (view.dtype != DType::kF32 || (scale != 1 && !raw)) {
+  if (view.dtype != DType::kF32 || (scale != 1 && !(raw && scale > 0))) {
     const std::span<float> converted = scratch.Allocate<float>(view.size);
     if (!kernels::ToFloat(view, converted.data())) {
       return Blame(BadInput("a value does not fit float32"), block, scratch);
@@ -175,7 +175,7 @@ Status BlockCoder::Decode(const Block& block, View coded, size_t deferred, std::
   } else {
     if (const Status fits = ExpectBytes(left, values.size_bytes()); !fits.ok())
       return malformed(fits);
-    std::ranges::copy(left, reinterpret_cast<uint8_t*>(values.data()));
+    std::copy_n(left.data(), left.size(), reinterpret_cast<uint8_t*>(values.data()));
   }
 
   for (size_t i = steps_.size(); i-- > 0;) {

@@ -29,7 +29,7 @@ struct CodecCall {
   // The rest is set at the client alone.
   const Client* client = nullptr;
   const std::any* plan = nullptr;  // From Plan.
-  double scale = 1;                // See Form::takes_raw.
+  double scale = 1;                // Positive; see Form::takes_raw.
   bool first = false;              // A block may be coded more than once, but counts once.
 
   void Note(Side side, double value) const {

@@ -97,7 +97,7 @@ Status MakeChunk(const Client& client, const Block& block, Arena& scratch, std::
   PutNumber(at, view.dtype);
   PutNumber(at, view.scale);
   chunk.assign(view.as<char>(), view.bytes());
-  chunk.append(std::begin(trailer), std::end(trailer));
+  chunk += AsText(std::as_bytes(std::span(trailer)));
   return client.verdict();
 }
 

@@ -33,8 +33,13 @@ def small_tensors(sizes):
 
 @pytest.mark.parametrize(
     "model",
-    [two_hot(4096, 2, 1), two_hot(256, 1, 0.9), small_tensors([2, 3, 7, 30, 100])],
-    ids=["two-hot", "two-hot in the smallest piece", "small tensors"],
+    [
+        two_hot(4096, 2, 1),
+        two_hot(4096, 1, 0.99),
+        two_hot(256, 1, 0.9),
+        small_tensors([2, 3, 7, 30, 100]),
+    ],
+    ids=["two-hot", "nearly equal", "two-hot in the smallest piece", "small tensors"],
 )
 def test_error_falls_as_one_over_n(tmp_path, model):
     x = flat(model)
@@ -42,7 +47,9 @@ def test_error_falls_as_one_over_n(tmp_path, model):
     single = 0.571 * x.size / max(x.size, 256)
     for n in 10, 1000:
         out = aggregate(tmp_path, "drive | mean", [model] * n, "--seed", n)
-        assert n * nmse(flat(out.value), x) == pytest.approx(single, rel=0.35)
+        assert n * nmse(flat(out.value), x) == pytest.approx(
+            single, rel=0.1 if x.size > 256 else 0.3
+        )
 
 
 def test_a_few_values_travel_uncoded(tmp_path):

@@ -57,9 +57,6 @@ class Eden final : public Codec {
  private:
   static Status TooLarge() { return BadInput("a value is too large for float32 once rotated"); }
 
-  // Two rounds leave a sparse piece of this size measurably biased, so it first takes two more.
-  static bool IsSmall(const EdenPiece& piece) { return piece.size < kLargestPiece; }
-
   static uint64_t Key(const CodecCall& call, size_t done) {
     return kernels::RandomWord(call.client_key, call.block.position + done);
   }
@@ -91,32 +88,37 @@ class Eden final : public Codec {
                                std::span<const float> values, uint8_t* out) const {
     const Arena::Scope scope(call.scratch);
     uint8_t* const planes = out + sizeof(float);
+    // Two rounds leave a piece measurably biased if it is small, or if a few values hold its whole
+    // norm. Such a piece first takes two more, and says so in the sign of its scale.
+    bool twice = piece.size < kLargestPiece;
     const auto encode_copy = [&](double factor) {
       const std::span<float> copy = call.scratch.Allocate<float>(piece.size);
       const auto scaled = [&](float value) -> float { return value * factor; };
       std::fill(std::ranges::transform(values, copy.begin(), scaled).out, copy.end(), 0.0f);
-      if (IsSmall(piece)) kernels::Rotate(~piece.key, copy);
+      if (twice) kernels::Rotate(~piece.key, copy);
       return kernels::EdenEncode(piece, copy.data(), planes);
     };
     const bool padded = values.size() < piece.size;
-    kernels::EdenProducts sums = padded || IsSmall(piece)
-                                     ? encode_copy(1)
-                                     : kernels::EdenEncode(piece, values.data(), planes);
-    double unit = call.scale;
-    if (!sums.zero && !(std::isfinite(sums.yy) && sums.yy > 0x1p-80)) {
+    kernels::EdenProducts sums =
+        padded || twice ? encode_copy(1) : kernels::EdenEncode(piece, values.data(), planes);
+    int exponent = 0;
+    if (sums.l1 != 0 && !(std::isfinite(sums.yy) && sums.yy > 0x1p-80)) {
       // The squares left float32's range, so start again with the largest value near one.
       if (kernels::FindNonFinite({DType::kF32, values.data(), values.size()}) < values.size()) {
         return TooLarge();
       }
-      const int exponent =
-          std::ilogb(std::ranges::max(values, {}, [](float x) { return std::abs(x); }));
+      exponent = std::ilogb(std::ranges::max(values, {}, [](float x) { return std::abs(x); }));
       sums = encode_copy(std::ldexp(1.0, -exponent));
-      unit = std::ldexp(unit, exponent);
     }
+    if (!twice && sums.l1 * sums.l1 < 16 * sums.yy) {
+      twice = true;
+      sums = encode_copy(std::ldexp(1.0, -exponent));
+    }
+    const double unit = std::ldexp(call.scale, exponent);
     const double scale = ScaleOf(scaling_, sums.yy, sums.qy, sums.qq);
     if (!std::isfinite(static_cast<float>(scale * unit))) return TooLarge();
     uint8_t* at = out;
-    PutNumber<float>(at, scale * unit);
+    PutNumber<float>(at, std::copysign(scale * unit, twice ? -1 : 1));
     if (!padded) return SquaredError(scale, sums.yy, sums.qy, sums.qq) * unit * unit;
 
     // The error that falls on the padding is dropped with it, so the rest must be measured.
@@ -136,8 +138,8 @@ class Eden final : public Codec {
     const float scale = TakeNumber<float>(at);
     const bool padded = out.size() < piece.size;
     const std::span<float> whole = padded ? call.scratch.Allocate<float>(piece.size) : out;
-    kernels::EdenDecode(piece, at, scale, whole.data());
-    if (IsSmall(piece)) kernels::Unrotate(~piece.key, whole);
+    kernels::EdenDecode(piece, at, std::abs(scale), whole.data());
+    if (std::signbit(scale)) kernels::Unrotate(~piece.key, whole);
     if (padded) std::ranges::copy(whole.first(out.size()), out.begin());
   }
 

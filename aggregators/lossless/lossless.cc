@@ -28,7 +28,7 @@ class Rotation final : public Codec {
 
   StatusOr<Encoded> Encode(const CodecCall& call, std::span<const float> values) const override {
     const std::span<float> rotated = call.scratch.Allocate<float>(values.size());
-    std::ranges::copy(values, rotated.begin());
+    std::copy_n(values.data(), values.size(), rotated.data());
     for (size_t i = 0; i < Pieces(rotated); ++i) Apply(kernels::Rotate, call, rotated, i);
     return Encoded{.rest = rotated};
   }
@@ -93,7 +93,7 @@ class ErrorFeedback final : public Codec {
   void Residual(const CodecCall& call, std::span<const float> lost) const override {
     const auto& residuals = std::any_cast<const Residuals&>(*call.plan);
     if (residuals.next.empty()) return;
-    std::ranges::copy(lost, residuals.Of(residuals.next, call.block).begin());
+    std::copy_n(lost.data(), lost.size(), residuals.Of(residuals.next, call.block).data());
   }
 
  private:
@@ -110,8 +110,7 @@ class ErrorFeedback final : public Codec {
   std::string key_;
 };
 
-constexpr Traits kLossless = {
-    .linear = true, .needs_floats = true, .needs_single_clients = true, .encodes = true};
+constexpr Traits kLossless = {.linear = true, .needs_floats = true, .encodes = true};
 
 StatusOr<CodecPtr> MakeIdentity(const IdentityConfig&, Builder& builder) {
   AGGREX_TRY(builder.Declare(kLossless));

@@ -29,14 +29,18 @@ HWY_INLINE Vector SumOf(const Column& v, Term term) {
   return hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
 }
 
-// sink(i, column) takes size * R * values.
+// sink(i, column) takes size * R * values. Returns the sum of the values' magnitudes.
 template <class Sink>
-HWY_INLINE void Forward(uint64_t key, size_t size, const float* values, float* work, Sink sink) {
+HWY_INLINE double Forward(uint64_t key, size_t size, const float* values, float* work, Sink sink) {
   const Signs signs(key, size);
-  const auto source = [&](size_t i) HWY_ATTR {
-    return NegateIf(LoadPlane(signs.first(), i), hn::LoadU(kFloats, values + i));
+  ColumnSum magnitudes;
+  const auto source = [&](size_t i) AGGREX_BODY {
+    const Vector v = hn::LoadU(kFloats, values + i);
+    magnitudes.Add(i, hn::Abs(v));
+    return NegateIf(LoadPlane(signs.first(), i), v);
   };
   TwoRounds(size, signs, work, source, sink);
+  return magnitudes.total();
 }
 
 // Writes size * scale * R^-1 * source.
@@ -134,16 +138,15 @@ void Dequantize(int bits, const uint8_t* planes, size_t stride, size_t begin, si
 EdenProducts EncodePiece(const EdenPiece& piece, const float* values, uint8_t* planes) {
   HWY_ALIGN float work[kLargestPiece];
   const size_t size = piece.size;
-  ColumnSum squares, magnitudes;
-  const auto measure = [&](size_t i, const Column& v) AGGREX_BODY {
-    squares.Add(i, SumOf(v, [](Vector y) HWY_ATTR { return hn::Mul(y, y); }));
-    magnitudes.Add(i, SumOf(v, [](Vector y) HWY_ATTR { return hn::Abs(y); }));
-  };
+  ColumnSum squares;
+  const auto square = [](Vector y) AGGREX_BODY { return hn::Mul(y, y); };
   EdenProducts products;
   if (piece.bits == 1 && piece.wide == 0) {
+    ColumnSum magnitudes;
     // Signs need no unit, so they leave straight from the registers.
-    Forward(piece.key, size, values, work, [&](size_t i, Column& v) HWY_ATTR {
-      measure(i, v);
+    products.l1 = Forward(piece.key, size, values, work, [&](size_t i, Column& v) HWY_ATTR {
+      squares.Add(i, SumOf(v, square));
+      magnitudes.Add(i, SumOf(v, [](Vector y) AGGREX_BODY { return hn::Abs(y); }));
 #pragma GCC unroll 16
       for (size_t k = 0; k < 16; ++k)
         StorePlane(hn::Lt(v[k], hn::Zero(kFloats)), planes + 2 * k, i);
@@ -152,8 +155,8 @@ EdenProducts EncodePiece(const EdenPiece& piece, const float* values, uint8_t* p
     products.qy = q * magnitudes.total();
     products.qq = q * q * size;
   } else {
-    Forward(piece.key, size, values, work, [&](size_t i, Column& v) HWY_ATTR {
-      measure(i, v);
+    products.l1 = Forward(piece.key, size, values, work, [&](size_t i, Column& v) HWY_ATTR {
+      squares.Add(i, SumOf(v, square));
       StoreColumn(v, work + i);
     });
     const float unit = std::sqrt(size / squares.total());
@@ -162,7 +165,6 @@ EdenProducts EncodePiece(const EdenPiece& piece, const float* values, uint8_t* p
   }
   products.yy = squares.total() / (size * size);
   products.qy /= size;
-  products.zero = magnitudes.total() == 0;
   return products;
 }
 

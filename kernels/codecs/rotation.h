@@ -35,7 +35,7 @@ struct EdenProducts {
   double yy = 0;
   double qy = 0;
   double qq = 0;
-  bool zero = false;  // All of x is.
+  double l1 = 0;  // Of x.
 };
 
 EdenProducts EdenEncode(const EdenPiece& piece, const float* values, uint8_t* planes);
