@@ -13,7 +13,8 @@ uint8_t counters[1 << kCounterBits];
 // NOLINTBEGIN(bugprone-reserved-identifier): the compiler chose these names.
 extern "C" {
 
-[[gnu::no_sanitize("address", "undefined")]] void __sanitizer_cov_trace_pc() {
+[[gnu::no_sanitize_coverage, gnu::no_sanitize("address", "undefined")]] void
+__sanitizer_cov_trace_pc() {
   const auto block = reinterpret_cast<uintptr_t>(__builtin_return_address(0));
   ++counters[block * 0x9E3779B97F4A7C15 >> (64 - kCounterBits)];
 }
