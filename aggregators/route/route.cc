@@ -86,7 +86,7 @@ StatusOr<ProcessPtr> MakeRoute(const RouteConfig& config, Builder& builder) {
     any_named |= named;
   }
   // A mistyped glob would otherwise send its tensors down the wrong pipeline unnoticed.
-  if (!any_named) {
+  if (!any_named && builder.model().size() > 0) {
     return BadUsage(
         "match=", Quote(config.match()), " matches no tensor that reaches it",
         rest.empty() ? "" : "; their names look like " + Quote(builder.model()[rest[0]].name));
