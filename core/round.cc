@@ -54,6 +54,11 @@ class Round::Impl {
 
   Status Receive(Delivery delivery, bool message, bool now) {
     const int64_t start = delivery.start_round.value_or(context_.number);
+    if (start < context_.number && !setup_->options.deltas) {
+      return BadUsage("client ", Quote(delivery.id),
+                      " started from an earlier round, so it must send its difference from that "
+                      "round's model: use --deltas");
+    }
     auto reopen = [open = std::move(delivery.open), start,
                    number = context_.number]() -> StatusOr<Client> {
       if (start < 1 || start > number)

@@ -76,7 +76,6 @@ StatusOr<std::shared_ptr<RoundSetup>> RoundSetup::Create(PipelinePtr pipeline,
                                                          RoundOptions options) {
   AGGREX_TRY(CheckOptions(*pipeline, options));
   std::shared_ptr<RoundSetup> setup(new RoundSetup);
-  setup->shift_equivariant_ = pipeline->All(&Traits::shift_equivariant);
   setup->context.seed = options.seed ? *options.seed : FreshSeed();
   if (options.progress)
     setup->watched_executor_ = std::make_unique<WatchedExecutor>(setup->options);
@@ -108,7 +107,13 @@ StatusOr<std::shared_ptr<RoundSetup>> RoundSetup::Prepare(PipelinePtr pipeline, 
 }
 
 bool RoundSetup::Subtracts(const Block& block) const {
-  return base_ && !options.deltas && !shift_equivariant_ && block.role != Role::kCounter;
+  if (!base_ || options.deltas || block.role == Role::kCounter) return false;
+  // Where whole models give the same result, they give it without rounding. Statistics skip the
+  // stages that move the base.
+  return std::ranges::any_of(pipeline->stages(), [&](const StageInfo& stage) {
+    return !stage.traits.shift_equivariant &&
+           !(stage.traits.needs_base && block.role == Role::kStatistic);
+  });
 }
 
 StatusOr<View> RoundSetup::ReadBase(const Block& block, Arena& scratch) const {

@@ -42,7 +42,6 @@ class RoundSetup {
   StatusOr<View> Difference(const Block& block, View model, Arena& scratch) const;
 
   ValuePtr base_;
-  bool shift_equivariant_ = false;
   std::unique_ptr<Executor> watched_executor_;
 };
 
