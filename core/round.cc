@@ -182,6 +182,13 @@ class Round::Impl {
         aggregate.integers = scratch.Allocate<Int128>(block.size);
       }
       reports[i] = total.Report(aggregate, scratch);
+      // NotFound says that nothing was contributed. Where clients may leave tensors out, the base's
+      // then stay.
+      if (absl::IsNotFound(reports[i]) && setup_->options.base &&
+          !pipeline_.options().groups.empty()) {
+        aggregate.unchanged = true;
+        reports[i] = OkStatus();
+      }
       if (reports[i].ok())
         reports[i] = setup_->Emit(block, aggregate, folded_ + clients.size(), output, scratch);
       return OkStatus();

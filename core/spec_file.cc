@@ -71,9 +71,9 @@ StatusOr<std::string> FromJson(Registry& registry, const std::string& text) {
   Spec spec;
   for (auto& stage : *outline.mutable_stages()) {
     AGGREX_ASSIGN(Factory::Config * config, AddStage(registry, stage.name(), spec));
-    stage.mutable_config()->mutable_fields()->erase("@type");  // The name implies it.
+    stage.mutable_json_config()->mutable_fields()->erase("@type");  // The name implies it.
     std::string fields;
-    AGGREX_TRY(protobuf::util::MessageToJsonString(stage.config(), &fields));
+    AGGREX_TRY(protobuf::util::MessageToJsonString(stage.json_config(), &fields));
     AGGREX_TRY(At(protobuf::util::JsonStringToMessage(fields, config), stage.name()));
   }
   return spec.ToString();

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "utf8_validity.h"
 
 namespace aggrex {
 namespace {
@@ -37,13 +38,14 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 
 std::string Printable(std::string_view text) {
   std::string out;
-  for (size_t i = 0; i < text.size(); ++i) {
+  for (size_t i = 0, valid_to = 0; i < text.size(); ++i) {
+    if (i >= valid_to) valid_to = i + utf8_range::SpanStructurallyValid(text.substr(i));
     const auto byte = static_cast<unsigned char>(text[i]);
     const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
     if (byte == 0xC2 && next >= 0x80 && next < 0xA0) {
       absl::StrAppendFormat(&out, "\\u%04x", next);
       ++i;
-    } else if (absl::ascii_iscntrl(byte) && byte != '\n') {
+    } else if (i == valid_to || (absl::ascii_iscntrl(byte) && byte != '\n')) {
       absl::StrAppendFormat(&out, "\\x%02x", byte);
     } else {
       out += text[i];

@@ -25,7 +25,13 @@ HWY_INLINE hn::Vec<D> LoadAs(D d, const T* from, size_t count) {
   } else if constexpr (sizeof(T) == 2 && sizeof(hn::TFromD<D>) == 4) {
     const auto bits =
         LoadAs(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from), count);
-    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<T, D>(), bits));
+    const auto wide = hn::PromoteTo(d, hn::BitCast(hn::Rebind<T, D>(), bits));
+    if constexpr (std::is_same_v<T, hwy::float16_t> && HWY_TARGET > HWY_AVX2) {
+      // Without an instruction for it, Highway widens infinities and NaNs to finite numbers.
+      const auto special = hn::Gt(hn::Abs(wide), hn::Set(d, 65504));
+      return hn::IfThenElse(special, hn::Or(wide, hn::Inf(d)), wide);
+    }
+    return wide;
   } else {
     return hn::PromoteTo(d, LoadAs(hn::Rebind<float, D>(), from, count));
   }

@@ -6,7 +6,7 @@
 namespace aggrex {
 
 Status ZeroWeightError() {
-  return Failure(
+  return absl::NotFoundError(
       "the clients' total weight is zero; write mean(no_nan_division=true) to allow that");
 }
 
@@ -21,6 +21,10 @@ class Sum final : public Process {
                       Arena& memory) const override {
     return block.is_float() ? FloatAccumulator(block, division_, memory)
                             : IntegerAccumulator(block, division_);
+  }
+  Status Update(RoundContext& /*round*/, const Totals& totals,
+                Findings& /*findings*/) const override {
+    return division_ == Division::kByWeight && totals.weight == 0 ? ZeroWeightError() : OkStatus();
   }
 
  private:

@@ -1,0 +1,78 @@
+"""Runs clang-tidy with the compiler flags that Bazel uses."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+
+def output_of(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def compile_flags() -> dict[str, list[str]]:
+    """For each source file, the flags that decide what the compiler sees."""
+    query = 'mnemonic("CppCompile", kind("cc_.*", //...))'
+    graph = json.loads(
+        output_of("./bazelw", "aquery", "--output=jsonproto", "--include_artifacts=false", query)
+    )
+    flags = {}
+    for action in graph["actions"]:
+        arguments = action["arguments"]
+        kept = [a for a in arguments if a.startswith(("-D", "-I", "-std="))]
+        for flag, folder in zip(arguments, arguments[1:], strict=False):
+            if flag in ("-iquote", "-isystem"):
+                # Generated headers are not ours to lint.
+                kept += ["-isystem" if folder.startswith("bazel-out") else flag, folder]
+        flags[arguments[arguments.index("-c") + 1]] = kept
+    return flags
+
+
+def main() -> int:
+    flags = compile_flags()
+    environment = output_of("third_party/conda/env.sh", "build")
+    root = output_of("./bazelw", "info", "execution_root")
+    target = "x86_64-conda-linux-gnu"
+    common = [
+        f"--target={target}",
+        f"--gcc-toolchain={environment}",
+        f"--sysroot={environment}/{target}/sysroot",
+    ]
+    # One target's pass over each kernel is enough to lint it.
+    common += ["-DHWY_COMPILE_ONLY_STATIC", "-w"]
+    # Sources outside this workspace's targets see every library.
+    everything = list(
+        dict.fromkeys(f for own in flags.values() for f in own if f.startswith(("-D", "-std")))
+    )
+    for folder in dict.fromkeys(f for own in flags.values() for f in own if not f.startswith("-")):
+        everything += ["-iquote" if folder == "." else "-isystem", folder]
+    everything += [
+        "-isystem",
+        f"{environment}/include/eigen3",
+        "-isystem",
+        Path("examples/custom_plugin/bazel-bin").absolute().as_posix(),
+    ]
+
+    def passes(file: str) -> bool:
+        tidy = [
+            f"{sys.prefix}/bin/clang-tidy",
+            "--quiet",
+            f"--config-file={Path('.clang-tidy').absolute()}",
+        ]
+        command = [*tidy, str(Path(file).absolute()), "--", *common, *flags.get(file, everything)]
+        done = subprocess.run(command, cwd=root, capture_output=True, text=True)
+        if done.returncode:
+            print(done.stdout or done.stderr, flush=True)
+        return done.returncode == 0
+
+    files = sys.argv[1:] or output_of("git", "ls-files", "*.cc").split()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(passes, files))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

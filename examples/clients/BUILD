@@ -1,0 +1,5 @@
+filegroup(
+    name = "clients",
+    srcs = glob(["*.safetensors"]),
+    visibility = ["//visibility:public"],
+)
