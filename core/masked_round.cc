@@ -214,7 +214,11 @@ StatusOr<RoundResult> MaskedRound::Finish(Sink& output) {
   AGGREX_ASSIGN(RoundResult result, setup_->Conclude(totals));
   result.accepted = std::move(accepted);
   result.rejected = std::move(rejected);
-  // They would come from side values, which clients did not send.
+  // A codec's sizes are those of a message that did not travel.
+  for (const StageInfo& stage : pipeline.stages()) {
+    if (stage.traits.encodes) result.findings.measurements[stage.stage.label].clear();
+  }
+  // Diagnostics would come from side values, which clients did not send.
   if (result.findings.diagnostics) result.findings.diagnostics->clear();
   return result;
 }

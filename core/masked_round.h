@@ -69,6 +69,9 @@ class MaskedClient {
   bool wants_input() const { return client_ && client_->wants_summand(); }
   bool done() const { return client_ && client_->done(); }
 
+  // The round's model, once the first request is answered.
+  const ValueType& type() const { return file_.type; }
+
   // When input is wanted, `options` holds the executor and the base. An error means that nothing is
   // to be sent; ProtocolClient::Respond says which errors end the client's part.
   StatusOr<std::string> Respond(std::string_view request, const Input* input = nullptr,

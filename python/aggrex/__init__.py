@@ -7,12 +7,15 @@ from aggrex._native import version as __version__
 from aggrex._process import Process, aggregate
 from aggrex._result import Result
 from aggrex._round import Round
+from aggrex.secure import MaskedClient, MaskedRound
 
 __all__ = [
     "Broadcast",
     "ClientState",
     "Error",
     "InputError",
+    "MaskedClient",
+    "MaskedRound",
     "Process",
     "Result",
     "Round",

@@ -3,5 +3,6 @@
 from aggrex.flower._legacy import LegacyStrategy
 from aggrex.flower._mod import encode_mod
 from aggrex.flower._strategy import Strategy
+from aggrex.flower.secure import MaskingMod
 
-__all__ = ["LegacyStrategy", "Strategy", "encode_mod"]
+__all__ = ["LegacyStrategy", "MaskingMod", "Strategy", "encode_mod"]

@@ -15,6 +15,7 @@ from aggrex._options import Buffers, Path
 from aggrex._server import Server, checked_weight
 from aggrex.flower import _wire
 from aggrex.flower._rounds import Rounds, log, metrics_of
+from aggrex.flower.secure import Masking
 
 
 def _layout(content: RecordDict) -> frozenset[tuple[str, int | None]]:
@@ -32,6 +33,7 @@ class Strategy(Rounds, FedAvg):
         buffers: globs of more tensors to treat as running statistics; positions, for a list.
         seed: fixes the randomness of codecs.
         executor: where the steps run, such as "threads(count=2)".
+        exchange_timeout: under a secure sum, the seconds to wait for each exchange of keys.
         **options: those of FedAvg, such as `fraction_train`.
     """
 
@@ -43,10 +45,12 @@ class Strategy(Rounds, FedAvg):
         buffers: Buffers = None,
         seed: int | None = None,
         executor: str = _native.default_executor,
+        exchange_timeout: float = 300,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self._server = Server(spec, state, buffers, seed, executor)
+        self._masking = Masking(self._server, exchange_timeout)
         self._names: list[str] = []
 
     def summary(self) -> None:
@@ -59,7 +63,11 @@ class Strategy(Rounds, FedAvg):
         if self.fraction_train == 0:
             return []
         self._names = list(arrays)
-        added = self._begin(_wire.record_views(arrays), self.weighted_by_key)
+        base = _wire.record_views(arrays)
+        if self._masking.applies(base):
+            orders = super().configure_train(server_round, arrays, config, grid)
+            return self._masking.begin(base, orders, grid, self.weighted_by_key)
+        added = self._begin(base, self.weighted_by_key)
         return super().configure_train(
             server_round, arrays, ConfigRecord({**config, **added}), grid
         )
@@ -67,6 +75,11 @@ class Strategy(Rounds, FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if self._masking.begun:
+            masked = self._masking.finish(replies)
+            if masked is None:
+                return None, None
+            return _wire.to_record(masked.value, self._names), MetricRecord({**metrics_of(masked)})
         replies = list(replies)
         if not replies:
             self._server.abandon()
