@@ -61,60 +61,61 @@ HWY_INLINE hn::Vec<D> RaiseHeads(D ints, const Bins& sum, size_t i, bool empty, 
   return hn::Sub(top, old_top);
 }
 
-// Each vector of coordinates is read twice, the second time from the cache: first for the largest
-// exponent, which chooses the bins, and then for the deposits.
-template <typename T>
-bool SweepNarrow(const Bins& sum, bool empty, const Sweep& sweep) {
+// A vector of each term is held in registers: first the largest product chooses the bins, and then
+// the products are deposited. The sweep has been padded to kTerms.
+template <size_t kTerms, typename T>
+bool SweepNarrow(const Bins sum, bool empty, const Sweep& padded) {
   const hn::ScalableTag<float> floats;
   const hn::RebindToSigned<decltype(floats)> ints;
+  const hn::RebindToUnsigned<decltype(floats)> words;
   const Doubles doubles;
   const Longs longs;
-  const size_t half = hn::Lanes(doubles);
+  const Sweep sweep = padded;  // The compiler cannot tell that stores to the bins leave it alone.
+  const int32_t key = sweep.highest - 126 - kNarrowUnit;
+  float shares[kTerms];  // Each scale's power of two, relative to the highest.
+  for (size_t t = 0; t < kTerms; ++t) shares[t] = std::ldexp(1.0F, sweep.exponents[t] - sweep.highest);
   auto largest = hn::Zero(ints);
 
-  ForVectors(floats, sum.size, [&](size_t i, size_t count) HWY_ATTR {
-    auto key = hn::Zero(ints);
-    auto signs = hn::SignBit(ints);
+  ForVectors(floats, sum.size, [&](size_t i, size_t count) HWY_ATTR __attribute__((always_inline)) {
+    hn::Vec<decltype(floats)> values[kTerms];
+    // As signed integers the bits find the largest positive float, and as unsigned the most negative.
+    auto positive = hn::SignBit(ints);
+    auto negative = hn::Zero(words);
     HWY_UNROLL(8)
-    for (size_t t = 0; t < sweep.size; ++t) {
+    for (size_t t = 0; t < kTerms; ++t) {
       const T* from = static_cast<const T*>(sweep.data[t]) + i;
       __builtin_prefetch(from + kPrefetchBytes / sizeof(T));
-      const auto bits = hn::BitCast(ints, LoadAs(floats, from, count));
-      const auto magnitude = hn::AndNot(hn::SignBit(ints), bits);
-      largest = hn::Max(largest, magnitude);
-      signs = hn::And(signs, bits);
-      key = hn::Max(key, hn::Add(hn::ShiftRight<23>(magnitude), hn::Set(ints, sweep.keys[t])));
+      values[t] = LoadAs(floats, from, count);
+      const auto share = hn::Mul(values[t], hn::Set(floats, shares[t]));
+      positive = hn::Max(positive, hn::BitCast(ints, share));
+      negative = hn::Max(negative, hn::BitCast(words, share));
     }
-    auto top = BinOfLanes(key);
-    const auto raised = RaiseHeads(ints, sum, i, empty, top, signs);
-    const auto exponent = hn::MulAdd(top, hn::Set(ints, kBinBits), hn::Set(ints, kNarrowUnit + 52));
+    const auto magnitude = hn::Max(positive, hn::AndNot(hn::SignBit(ints), hn::BitCast(ints, negative)));
+    largest = hn::Max(largest, magnitude);
+    // A subnormal share may have been rounded, so all count as the smallest normal one.
+    auto top = BinOfLanes(hn::Add(hn::Max(hn::ShiftRight<23>(magnitude), hn::Set(ints, 1)), hn::Set(ints, key)));
+    const auto raised = RaiseHeads(ints, sum, i, empty, top, positive);
+    // The upper half of the bits of 1.5 * 2^52 units of the upper bin.
+    const auto rounder = hn::MulAdd(top, hn::Set(ints, kBinBits << 20), hn::Set(ints, (kNarrowUnit + 52 + 1023) << 20 | 1 << 19));
 
-    // `first` rounds to the upper bin. What that leaves of the exact product, plus the lower bin's
-    // own rounding constant, is the product plus (`both` - the first result).
-    auto first_of = [&](LongVec power) HWY_ATTR {
-      return hn::BitCast(doubles,
-                         hn::ShiftLeft<51>(hn::Add(hn::Add(power, power), hn::Set(longs, 2047))));
+    auto deposit = [&](size_t at, auto widen) HWY_ATTR __attribute__((always_inline)) {
+      // What rounding to the upper bin leaves of the exact product, plus the lower bin's own
+      // rounding constant, is the product plus (`both` - the first result).
+      const auto first = hn::BitCast(doubles, hn::ShiftLeft<32>(widen(longs, rounder)));
+      const auto both = hn::Mul(first, hn::Set(doubles, 1 + 0x1p-40));
+      std::array<LongVec, 2> bins = {hn::Zero(longs), hn::Zero(longs)};
+      HWY_UNROLL(8)
+      for (size_t t = 0; t < kTerms; ++t) {
+        const auto x = widen(doubles, values[t]);
+        const auto scale = hn::Set(doubles, sweep.scales[t]);
+        const auto rounded = Fused(doubles, x, scale, first);
+        bins[0] = hn::Add(bins[0], Bits(rounded));
+        bins[1] = hn::Add(bins[1], Bits(Fused(doubles, x, scale, hn::Sub(both, rounded))));
+      }
+      Deposit(sum, at, empty, widen(longs, raised), bins);
     };
-    const DoubleVec first[2] = {first_of(hn::PromoteLowerTo(longs, exponent)),
-                                first_of(hn::PromoteUpperTo(longs, exponent))};
-    const auto widen = hn::Set(doubles, 1 + 0x1p-40);
-    const DoubleVec both[2] = {hn::Mul(first[0], widen), hn::Mul(first[1], widen)};
-    std::array<LongVec, 2> lower = {hn::Zero(longs), hn::Zero(longs)};
-    std::array<LongVec, 2> upper = lower;
-    auto add = [&](int side, DoubleVec x, DoubleVec scale, auto& bins) HWY_ATTR {
-      const auto rounded = Fused(doubles, x, scale, first[side]);
-      bins[0] = hn::Add(bins[0], Bits(rounded));
-      bins[1] = hn::Add(bins[1], Bits(Fused(doubles, x, scale, hn::Sub(both[side], rounded))));
-    };
-    HWY_UNROLL(8)
-    for (size_t t = 0; t < sweep.size; ++t) {
-      const T* from = static_cast<const T*>(sweep.data[t]) + i;
-      const auto scale = hn::Set(doubles, sweep.scales[t]);
-      add(0, LoadAs(doubles, from, count), scale, lower);
-      add(1, LoadAs(doubles, from + half, count - std::min(count, half)), scale, upper);
-    }
-    Deposit(sum, i, empty, hn::PromoteLowerTo(longs, raised), lower);
-    Deposit(sum, i + half, empty, hn::PromoteUpperTo(longs, raised), upper);
+    deposit(i, [](auto d, auto v) HWY_ATTR { return hn::PromoteLowerTo(d, v); });
+    deposit(i + hn::Lanes(doubles), [](auto d, auto v) HWY_ATTR { return hn::PromoteUpperTo(d, v); });
   });
   return hn::ReduceMax(ints, largest) < 0x7F800000;
 }
@@ -137,7 +138,7 @@ bool SweepWide(const Bins& sum, bool empty, const Sweep& sweep) {
       const auto exponent = hn::ShiftRight<52>(Bits(hn::Abs(x)));
       largest = hn::Max(largest, exponent);
       signs = hn::And(signs, Bits(x));
-      key = hn::Max(key, hn::Add(exponent, hn::Set(longs, sweep.keys[t])));
+      key = hn::Max(key, hn::Add(exponent, hn::Set(longs, sweep.exponents[t] - 1022 - kWideUnit)));
     }
     auto top = BinOfLanes(hn::DemoteTo(ints, key));
     const auto raised = RaiseHeads(ints, sum, i, empty, top, hn::DemoteTo(ints, signs));
@@ -171,10 +172,14 @@ bool SweepWide(const Bins& sum, bool empty, const Sweep& sweep) {
   return hn::ReduceMax(longs, largest) < 0x7FF;
 }
 
-bool AddSweep(const Bins& sum, bool empty, DType dtype, const Sweep& sweep) {
+bool AddSweep(const Bins& sum, bool empty, DType dtype, Sweep& sweep) {
   if (dtype == DType::kF64) return SweepWide(sum, empty, sweep);
-  return VisitNarrow(
-      {dtype}, [&]<typename T>(const T*) HWY_ATTR { return SweepNarrow<T>(sum, empty, sweep); });
+  constexpr size_t kShort = BinnedSum::kSweep / 2;
+  const bool is_short = sweep.size <= kShort;
+  while (sweep.size < BinnedSum::kSweep) sweep.Append(sweep.data[0], 0);
+  return VisitNarrow({dtype}, [&]<typename T>(const T*) HWY_ATTR {
+    return is_short ? SweepNarrow<kShort, T>(sum, empty, sweep) : SweepNarrow<BinnedSum::kSweep, T>(sum, empty, sweep);
+  });
 }
 
 void DivideNarrow(const Bins& sum, double divisor, double* out) {
@@ -231,12 +236,12 @@ bool BinnedSum::Add(std::span<const View> terms) {
       if (sweep.size == 0) return;
       finite &= HWY_DYNAMIC_DISPATCH(AddSweep)({size_, wide_, storage_}, empty_, dtype, sweep);
       empty_ = false;
-      sweep.size = 0;
+      sweep = {};
     };
     for (const View& term : terms) {
       if (term.dtype != dtype) continue;
-      sweep.Append(term.data, term.scale, wide_);
-      if (sweep.size == kSweep) flush();
+      if (!sweep.Takes(term.scale)) flush();
+      sweep.Append(term.data, term.scale);
     }
     flush();
   }

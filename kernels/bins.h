@@ -41,20 +41,31 @@ struct Bins {
 
 // The terms that one pass over the bins adds.
 struct Sweep {
-  size_t size = 0;
-  const void* data[BinnedSum::kSweep];
-  double scales[BinnedSum::kSweep];
-  // A value's exponent field plus its term's key, divided by 40, is the bin that the product needs.
-  int32_t keys[BinnedSum::kSweep];
+  // The floor keeps a value finite when it is scaled to its bins.
+  static constexpr int kLowest = -960;
+  static constexpr int kOfZero = 4 * kLowest;
+  static int ExponentAbove(double scale) { return scale == 0 ? kOfZero : std::max(std::ilogb(scale) + 1, kLowest); }
 
-  void Append(const void* values, double scale, bool wide) {
-    // The floor keeps a value finite when it is scaled to its bins.
-    constexpr int kLowest = -960;
-    const int scale_bits = scale == 0 ? 4 * kLowest : std::max(std::ilogb(scale) + 1, kLowest);
+  // The ratio of any two scales must be a normal float32.
+  bool Takes(double scale) const {
+    const int exponent = ExponentAbove(scale);
+    return size < BinnedSum::kSweep && (scale == 0 || std::max(highest, exponent) - std::min(lowest, exponent) < 120);
+  }
+  void Append(const void* values, double scale) {
     data[size] = values;
     scales[size] = scale;
-    keys[size++] = scale_bits + (wide ? -1022 - kWideUnit : -126 - kNarrowUnit);
+    exponents[size] = ExponentAbove(scale);
+    highest = std::max(highest, exponents[size]);
+    if (scale != 0) lowest = std::min(lowest, exponents[size]);
+    ++size;
   }
+
+  size_t size = 0;
+  const void* data[BinnedSum::kSweep] = {};
+  double scales[BinnedSum::kSweep] = {};
+  int exponents[BinnedSum::kSweep] = {};
+  int highest = kOfZero;
+  int lowest = -kOfZero;
 };
 
 inline int64_t WrappingSum(int64_t a, int64_t b) {
