@@ -1,5 +1,6 @@
 load("//plugins:defs.bzl", "aggrex_plugin")
 load("//tests:defs.bzl", "aggrex_py_test")
+load("//tests/fuzz:defs.bzl", "aggrex_fuzzer")
 
 aggrex_plugin(
     name = "counting",
@@ -16,3 +17,17 @@ aggrex_plugin(
     )
     for file in glob(["*_test.py"])
 ]
+
+aggrex_fuzzer(
+    name = "fuzzer",
+    srcs = ["fuzzer.cc"],
+    plugins = ["//aggregators/" + family for family in [
+        "bounds",
+        "drive",
+        "lossless",
+        "quantize",
+        "route",
+        "sum",
+        "top_k",
+    ]] + ["//executors/local"],
+)
