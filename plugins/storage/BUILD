@@ -9,6 +9,7 @@ cc_library(
     visibility = ["//plugins/formats:__subpackages__"],
     deps = [
         "//core",
+        "@deps//:deflate",
         "@deps//:zip",
         "@deps//:zlib",
     ],

@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/format.h"
@@ -11,6 +12,21 @@
 #include "core/text.h"
 
 namespace aggrex::storage {
+
+namespace {
+
+// libzip takes a second to load a million members, so this looks at their number first. Past 65,535
+// it stands in the Zip64 end record, which with what follows it is the file's last 98 bytes.
+Status CheckMemberCount(const ByteSource& file) {
+  constexpr int64_t kEndBytes = 98, kCountOffset = 32;
+  if (file.size() < kEndBytes) return OkStatus();
+  AGGREX_ASSIGN(const std::string end, ReadHeader(file, file.size() - kEndBytes, kEndBytes));
+  uint64_t count = 0;
+  if (end.starts_with("PK\6\6")) std::memcpy(&count, &end[kCountOffset], sizeof count);
+  return CheckTensorCount(count);
+}
+
+}  // namespace
 
 // libzip reads the file through Serve.
 struct ZipReader::Archive {
@@ -71,6 +87,7 @@ struct ZipReader::Archive {
 };
 
 StatusOr<ZipReader> ZipReader::Open(ByteSourcePtr file) {
+  AGGREX_TRY(CheckMemberCount(*file));
   ZipReader reader;
   reader.archive_ = std::make_shared<Archive>();
   Archive& archive = *reader.archive_;

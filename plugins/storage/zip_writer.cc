@@ -3,6 +3,7 @@
 // lets the threads write tensors in place.
 #include "plugins/storage/zip_writer.h"
 
+#include <libdeflate.h>
 #include <zlib.h>
 
 #include <deque>
@@ -36,7 +37,8 @@ class Entry final : public ByteSink {
   int64_t end() const { return start_ + size_; }
 
   Status Write(int64_t offset, std::span<const std::byte> data) override {
-    const uint32_t checksum = crc32_z(0, reinterpret_cast<const Bytef*>(data.data()), data.size());
+    // Unlike zlib, libdeflate uses carry-less multiplication for this.
+    const uint32_t checksum = libdeflate_crc32(0, data.data(), data.size());
     {
       const std::lock_guard lock(mutex_);
       pieces_[offset] = {data.size(), checksum};

@@ -43,7 +43,6 @@ class Npz final : public Format {
     AGGREX_ASSIGN(const std::string start, ReadStart(*file));
     if (!start.starts_with("PK")) return NotA("NumPy archive", start);
     AGGREX_ASSIGN(const auto zip, storage::ZipReader::Open(file));
-    AGGREX_TRY(CheckTensorCount(zip.size()));
     storage::ModelBuilder builder(file);
     for (size_t i = 0; i < zip.size(); ++i) {
       std::string_view name = zip.Name(i);
