@@ -1,4 +1,4 @@
-load("//plugins:defs.bzl", "aggrex_plugin")
+load("//plugins:defs.bzl", "aggrex_contract_test", "aggrex_plugin")
 load("//tests:defs.bzl", "aggrex_py_test")
 
 aggrex_plugin(
@@ -14,4 +14,18 @@ aggrex_plugin(
 aggrex_py_test(
     name = "byzantine_test",
     data = ["oracles.py"],
+)
+
+aggrex_contract_test(
+    name = "contract_test",
+    specs = [
+        "median",
+        "trimmed_mean",
+        "krum(select=2)",
+        "bulyan",
+        "geometric_median",
+        "centered_clip(radius=1)",
+        "nnm | trimmed_mean",
+        "bucket | geometric_median",
+    ],
 )

@@ -241,6 +241,15 @@ def test_bounds_come_first(tmp_path):
             np.testing.assert_allclose(got.value["x"], base + oracle(deltas), atol=1e-6)
 
 
+def test_codecs_are_decoded_for_each_client(tmp_path):
+    rows = normal(7, 5000) / 10 + normal(1, 5000)
+    rows[3] *= -50
+    result = reduce(tmp_path, "drive | krum(byzantine=1, select=6)", rows, "--seed", 1)
+    assert "0003" not in result.measured("selected")
+    honest = np.delete(rows, 3, 0).mean(0)
+    assert ((result.value["x"] - honest) ** 2).sum() / (honest**2).sum() < 0.571 / 6 * 1.2
+
+
 def test_centered_clip_follows_its_last_result(tmp_path):
     centre = 0
     for number in range(3):

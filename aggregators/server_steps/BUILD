@@ -1,4 +1,4 @@
-load("//plugins:defs.bzl", "aggrex_plugin")
+load("//plugins:defs.bzl", "aggrex_contract_test", "aggrex_plugin")
 load("//tests:defs.bzl", "aggrex_py_test")
 
 aggrex_plugin(
@@ -9,3 +9,11 @@ aggrex_plugin(
 )
 
 aggrex_py_test(name = "server_steps_test")
+
+aggrex_contract_test(
+    name = "contract_test",
+    specs = [
+        "mean | sgd(momentum=0.9, nesterov=true)",
+        "median | yogi(learning_rate=0.1)",
+    ],
+)
