@@ -117,7 +117,10 @@ class DpMean final : public Process {
   Status Admit(RoundContext& round, std::span<Client> clients) const override {
     AGGREX_ASSIGN(const std::vector<double> norms,
                   ClipToGrid(round, blocks_, clients, Clip(round), kMaxSensitivity));
-    for (size_t i = 0; i < clients.size(); ++i) clients[i].Note(within_, norms[i] <= Clip(round));
+    for (size_t i = 0; i < clients.size(); ++i) {
+      // As a maximum, so that the flag stays 0 or 1 whatever a message claimed for it.
+      clients[i].Note({within_.slot, Side::kMax}, norms[i] <= Clip(round));
+    }
     return OkStatus();
   }
 

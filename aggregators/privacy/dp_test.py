@@ -121,6 +121,12 @@ def test_the_round_that_would_pass_the_budget_is_refused(tmp_path, name):
     assert (tmp_path / "state").read_bytes() == ledger
 
 
+def test_a_round_without_noise_spends_everything_for_good(tmp_path):
+    aggregate(tmp_path, dp(noise_multiplier=0), [[1]], *STATE)
+    assert aggregate(tmp_path, dp(), [[1]], *STATE).measured("epsilon") is None
+    assert "budget is spent" in refused(tmp_path, dp(max_epsilon=1e9), [[1]], *STATE)
+
+
 def test_sampling_gives_only_a_second_conditional_figure(tmp_path):
     plain = aggregate(tmp_path, dp(), [[1]], *STATE)
     assert "epsilon_if_sampled" not in str(plain.report)

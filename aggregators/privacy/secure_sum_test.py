@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tests.harness import aggregate, refused
+from tests.harness import aggregate, refused, run, save
 
 BOUNDED = "secure_sum(lower=-8, upper=8)"
 
@@ -136,6 +136,13 @@ def test_weights_out_of_range(tmp_path):
     for scale in (1e-9, 1e15):
         spec = f"secure_sum(upper=8, max_weight={3 * scale}) | mean"
         assert aggregate(tmp_path, spec, clients, weights=[scale, 3 * scale]).value["x"] == [2.5]
+
+
+def test_message_files_are_refused(tmp_path):
+    like = save(tmp_path / "like.safetensors", [1])
+    options = ["--spec", f"{BOUNDED} | mean", "--like", like, "--deltas", "-o", tmp_path / "round"]
+    assert "secure_sum" in run("prepare", *options, status=2).stderr
+    assert not (tmp_path / "round").exists()
 
 
 def test_the_width_follows_from_precision_weights_and_cohort(tmp_path):

@@ -87,6 +87,21 @@ def test_integer_forms(form):
     assert (run(spec, clients).value == aggrex.aggregate(spec, clients, deltas=True).value).all()
 
 
+def test_clients_that_arrive_one_at_a_time_are_counted_and_checked():
+    round_ = aggrex.Process(MEAN, like=vectors(0)[0]).start(None, deltas=True)
+    for update in vectors(*[9] * 40, *[0] * 40):
+        round_.add(update)
+    result = round_.finish()
+    assert result.value == [4]
+    assert result.measurements["secure_sum"]["secure_upper_clipped_count"] == 40
+
+    round_ = aggrex.Process("secure_sum(bitwidth=2) | sum", like=np.array([0])).start(None)
+    with pytest.raises(aggrex.InputError, match="outside"):
+        round_.add(np.array([4]))
+    round_.add(np.array([3]))
+    assert round_.finish().value == [3]
+
+
 def test_one_dropout_is_survived_and_three_are_not():
     spec, clients = "secure_sum(lower=-8, upper=8, threshold=3) | mean", vectors(1, 2, 3, 4, 5)
     assert run(spec, clients, leaves={4: 2}).value == [2.5]
