@@ -2,6 +2,12 @@ load("//plugins:defs.bzl", "plugin_folder")
 
 exports_files(["pyproject.toml"])
 
+filegroup(
+    name = "manual",
+    srcs = ["README.md"] + glob(["docs/**"]),
+    visibility = ["//tests:__subpackages__"],
+)
+
 # Each of these folders holds one family of plugins, as a target named after the folder.
 FAMILIES = subpackages(include = [
     "aggregators/*",

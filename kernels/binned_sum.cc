@@ -73,12 +73,14 @@ bool SweepNarrow(const Bins sum, bool empty, const Sweep& padded) {
   const Sweep sweep = padded;  // The compiler cannot tell that stores to the bins leave it alone.
   const int32_t key = sweep.highest - 126 - kNarrowUnit;
   float shares[kTerms];  // Each scale's power of two, relative to the highest.
-  for (size_t t = 0; t < kTerms; ++t) shares[t] = std::ldexp(1.0F, sweep.exponents[t] - sweep.highest);
+  for (size_t t = 0; t < kTerms; ++t)
+    shares[t] = std::ldexp(1.0F, sweep.exponents[t] - sweep.highest);
   auto largest = hn::Zero(ints);
 
   ForVectors(floats, sum.size, [&](size_t i, size_t count) HWY_ATTR __attribute__((always_inline)) {
     hn::Vec<decltype(floats)> values[kTerms];
-    // As signed integers the bits find the largest positive float, and as unsigned the most negative.
+    // As signed integers the bits find the largest positive float, and as unsigned the most
+    // negative.
     auto positive = hn::SignBit(ints);
     auto negative = hn::Zero(words);
     HWY_UNROLL(8)
@@ -90,13 +92,16 @@ bool SweepNarrow(const Bins sum, bool empty, const Sweep& padded) {
       positive = hn::Max(positive, hn::BitCast(ints, share));
       negative = hn::Max(negative, hn::BitCast(words, share));
     }
-    const auto magnitude = hn::Max(positive, hn::AndNot(hn::SignBit(ints), hn::BitCast(ints, negative)));
+    const auto magnitude =
+        hn::Max(positive, hn::AndNot(hn::SignBit(ints), hn::BitCast(ints, negative)));
     largest = hn::Max(largest, magnitude);
     // A subnormal share may have been rounded, so all count as the smallest normal one.
-    auto top = BinOfLanes(hn::Add(hn::Max(hn::ShiftRight<23>(magnitude), hn::Set(ints, 1)), hn::Set(ints, key)));
+    auto top = BinOfLanes(
+        hn::Add(hn::Max(hn::ShiftRight<23>(magnitude), hn::Set(ints, 1)), hn::Set(ints, key)));
     const auto raised = RaiseHeads(ints, sum, i, empty, top, positive);
     // The upper half of the bits of 1.5 * 2^52 units of the upper bin.
-    const auto rounder = hn::MulAdd(top, hn::Set(ints, kBinBits << 20), hn::Set(ints, (kNarrowUnit + 52 + 1023) << 20 | 1 << 19));
+    const auto rounder = hn::MulAdd(top, hn::Set(ints, kBinBits << 20),
+                                    hn::Set(ints, (kNarrowUnit + 52 + 1023) << 20 | 1 << 19));
 
     auto deposit = [&](size_t at, auto widen) HWY_ATTR __attribute__((always_inline)) {
       // What rounding to the upper bin leaves of the exact product, plus the lower bin's own
@@ -115,7 +120,8 @@ bool SweepNarrow(const Bins sum, bool empty, const Sweep& padded) {
       Deposit(sum, at, empty, widen(longs, raised), bins);
     };
     deposit(i, [](auto d, auto v) HWY_ATTR { return hn::PromoteLowerTo(d, v); });
-    deposit(i + hn::Lanes(doubles), [](auto d, auto v) HWY_ATTR { return hn::PromoteUpperTo(d, v); });
+    deposit(i + hn::Lanes(doubles),
+            [](auto d, auto v) HWY_ATTR { return hn::PromoteUpperTo(d, v); });
   });
   return hn::ReduceMax(ints, largest) < 0x7F800000;
 }
@@ -178,7 +184,8 @@ bool AddSweep(const Bins& sum, bool empty, DType dtype, Sweep& sweep) {
   const bool is_short = sweep.size <= kShort;
   while (sweep.size < BinnedSum::kSweep) sweep.Append(sweep.data[0], 0);
   return VisitNarrow({dtype}, [&]<typename T>(const T*) HWY_ATTR {
-    return is_short ? SweepNarrow<kShort, T>(sum, empty, sweep) : SweepNarrow<BinnedSum::kSweep, T>(sum, empty, sweep);
+    return is_short ? SweepNarrow<kShort, T>(sum, empty, sweep)
+                    : SweepNarrow<BinnedSum::kSweep, T>(sum, empty, sweep);
   });
 }
 

@@ -44,12 +44,15 @@ struct Sweep {
   // The floor keeps a value finite when it is scaled to its bins.
   static constexpr int kLowest = -960;
   static constexpr int kOfZero = 4 * kLowest;
-  static int ExponentAbove(double scale) { return scale == 0 ? kOfZero : std::max(std::ilogb(scale) + 1, kLowest); }
+  static int ExponentAbove(double scale) {
+    return scale == 0 ? kOfZero : std::max(std::ilogb(scale) + 1, kLowest);
+  }
 
   // The ratio of any two scales must be a normal float32.
   bool Takes(double scale) const {
     const int exponent = ExponentAbove(scale);
-    return size < BinnedSum::kSweep && (scale == 0 || std::max(highest, exponent) - std::min(lowest, exponent) < 120);
+    return size < BinnedSum::kSweep &&
+           (scale == 0 || std::max(highest, exponent) - std::min(lowest, exponent) < 120);
   }
   void Append(const void* values, double scale) {
     data[size] = values;

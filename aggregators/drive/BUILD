@@ -1,4 +1,4 @@
-load("//plugins:defs.bzl", "aggrex_plugin")
+load("//plugins:defs.bzl", "aggrex_contract_test", "aggrex_plugin")
 load("//tests:defs.bzl", "aggrex_py_test")
 
 aggrex_plugin(
@@ -18,3 +18,12 @@ aggrex_plugin(
 )
 
 aggrex_py_test(name = "drive_test")
+
+aggrex_contract_test(
+    name = "contract_test",
+    specs = [
+        "drive | mean",
+        "drive(rotation=none) | sum",
+        "eden(bits=2.5) | mean",
+    ],
+)

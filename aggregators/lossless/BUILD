@@ -1,4 +1,4 @@
-load("//plugins:defs.bzl", "aggrex_plugin")
+load("//plugins:defs.bzl", "aggrex_contract_test", "aggrex_plugin")
 
 aggrex_plugin(
     name = "lossless",
@@ -9,4 +9,9 @@ aggrex_plugin(
         "//kernels/codecs:random",
         "//kernels/codecs:rotation",
     ],
+)
+
+aggrex_contract_test(
+    name = "contract_test",
+    specs = ["rotate | mean"],
 )

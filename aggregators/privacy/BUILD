@@ -1,5 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
-load("//plugins:defs.bzl", "aggrex_plugin")
+load("//plugins:defs.bzl", "aggrex_contract_test", "aggrex_plugin")
 load("//tests:defs.bzl", "aggrex_py_test")
 load("//tests/fuzz:defs.bzl", "aggrex_fuzzer")
 
@@ -83,4 +83,12 @@ aggrex_fuzzer(
 aggrex_py_test(
     name = "privacy_test",
     srcs = glob(["*_test.py"]),
+)
+
+aggrex_contract_test(
+    name = "contract_test",
+    specs = [
+        "secure_sum(upper=8) | mean",
+        "dp_mean(clip=1, noise_multiplier=1, clients_per_round=11, delta=1e-6)",
+    ],
 )

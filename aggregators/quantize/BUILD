@@ -1,4 +1,4 @@
-load("//plugins:defs.bzl", "aggrex_plugin")
+load("//plugins:defs.bzl", "aggrex_contract_test", "aggrex_plugin")
 load("//tests:defs.bzl", "aggrex_py_test")
 
 aggrex_plugin(
@@ -18,3 +18,11 @@ aggrex_plugin(
 )
 
 aggrex_py_test(name = "quantize_test")
+
+aggrex_contract_test(
+    name = "contract_test",
+    specs = [
+        "quantize(bits=3) | mean",
+        "quantize(bits=8, range=adaptive) | mean",
+    ],
+)

@@ -1,4 +1,4 @@
-load("//plugins:defs.bzl", "aggrex_plugin")
+load("//plugins:defs.bzl", "aggrex_contract_test", "aggrex_plugin")
 load("//tests:defs.bzl", "aggrex_py_test")
 
 aggrex_plugin(
@@ -17,3 +17,8 @@ aggrex_plugin(
 )
 
 aggrex_py_test(name = "top_k_test")
+
+aggrex_contract_test(
+    name = "contract_test",
+    specs = ["top_k(fraction=0.1) | mean"],
+)

@@ -51,7 +51,7 @@ def _shifted(arrays: dict[str, Any], base: Mapping[str, Any], sign: int) -> dict
         raise InputError(f"its params_type is not that of the other sites: {error}") from None
 
 
-class ModelAggregator(model_aggregator.ModelAggregator):  # type: ignore[misc]
+class ModelAggregator(model_aggregator.ModelAggregator):
     """Aggregates with an aggrex pipeline. Pass it as `aggregator=` to FedAvg or FedAvgRecipe.
 
     Args:

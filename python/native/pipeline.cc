@@ -80,6 +80,7 @@ const bool kAdded = AddBinder([](nb::module_& module) {
       .def_prop_ro("encodes", &Any<&Traits::encodes>)
       .def_prop_ro("interactive", &Any<&Traits::interactive>)
       .def_prop_ro("learns", &Any<&Traits::learns>)
+      .def_prop_ro("needs_base", &Any<&Traits::needs_base>)
       .def_prop_ro("needs_ledger", &Any<&Traits::needs_ledger>)
       .def_prop_ro("weighted", &Any<&Traits::weighted>);
 

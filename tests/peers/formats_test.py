@@ -36,10 +36,35 @@ def perturbed(tensor):
     return tensor + 1e-3 * torch.randn_like(tensor)
 
 
+def resnet18():
+    return hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+
+
+def test_resnet18_matches_float64_and_survives_a_whole_pipeline():
+    base = safetensors.torch.load_file(resnet18())
+    clients = {f"{c}.safetensors": {n: perturbed(t) for n, t in base.items()} for c in "abc"}
+    for path, client in clients.items():
+        safetensors.torch.save_file(client, path)
+    options = ["--base", resnet18(), "--weights", "600,400,50", "-o", "new.safetensors", *clients]
+
+    def flat(model):
+        return torch.cat([model[name].flatten().double() for name in base])
+
+    def result(spec):
+        run("aggregate", "--spec", spec, *options)
+        model = safetensors.torch.load_file("new.safetensors")
+        assert model["bn1.num_batches_tracked"] == base["bn1.num_batches_tracked"] + 2
+        return flat(model)
+
+    exact = sum(w * flat(c) for w, c in zip([600, 400, 50], clients.values(), strict=True)) / 1050
+    assert (result("mean") != exact.float()).sum() <= 3e-6 * len(exact)
+    error = result("zero(norm=100) | clip(norm=5) | drive | mean") - exact
+    relative = error.square().sum() / (exact - flat(base)).square().sum()
+    assert relative == pytest.approx(0.571, rel=0.02)
+
+
 def test_resnet18_in_any_mix_of_formats():
-    base = safetensors.torch.load_file(
-        hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    )
+    base = safetensors.torch.load_file(resnet18())
     clients = [{name: perturbed(tensor) for name, tensor in base.items()} for _ in range(4)]
     clean = [f"{i}.safetensors" for i in range(4)]
     for client, path in zip(clients, clean, strict=True):

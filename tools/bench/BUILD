@@ -7,5 +7,6 @@ cc_binary(
     deps = [
         "//core",
         "@deps//:benchmark",
+        "@deps//:hwy",
     ],
 )

@@ -1,10 +1,13 @@
 // Times rounds on clients that are in memory, through the C++ API.
 //
-//   driver [--benchmark_...] MODE SPEC BASE CLIENT...
+//   driver BASE CLIENT...
 //
+// For each line "MODE TARGET SPEC" of standard input, it prints the seconds of the fastest round.
 // MODE is "all" (clients at once), "each" (one at a time) or "read" (only read them, for scale).
-// BASE is a file, or "-" if the clients are differences.
-#include <cstdio>
+// TARGET is "best" or "avx2". The clients are differences; a server step also gets BASE.
+#include <algorithm>
+#include <cmath>
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -12,6 +15,7 @@
 #include "core/executor.h"
 #include "core/format.h"
 #include "core/round.h"
+#include "hwy/targets.h"
 #include "kernels/convert.h"
 
 namespace aggrex {
@@ -22,31 +26,6 @@ struct Setting {
   RoundOptions options;
   std::vector<Input> inputs;
 };
-
-StatusOr<CheckpointPtr> Load(ModelReader& reader, const std::string& path) {
-  AGGREX_ASSIGN(const auto stored, reader.Open(path));
-  return MemoryModel::CopyOf(*stored);
-}
-
-StatusOr<Setting> Prepare(Registry& registry, std::span<char*> arguments) {
-  ModelReader reader(registry);
-  Setting setting{.options = {.deltas = arguments[1] == std::string("-"), .seed = 1}};
-  if (!setting.options.deltas) {
-    AGGREX_ASSIGN(setting.options.base, Load(reader, arguments[1]));
-  }
-  AGGREX_ASSIGN(setting.options.executor, MakeExecutor(registry));
-  for (const char* path : arguments.subspan(2)) {
-    AGGREX_ASSIGN(CheckpointPtr model, Load(reader, path));
-    setting.inputs.push_back({path, std::move(model)});
-  }
-  AGGREX_ASSIGN(Spec spec, ParseSpec(registry, arguments[0]));
-  AGGREX_ASSIGN(setting.pipeline,
-                Pipeline::Build(registry, std::move(spec), (*setting.inputs[0].model)->type()));
-  for (size_t i = 0; setting.pipeline->Any(&Traits::weighted) && i < setting.inputs.size(); ++i) {
-    setting.inputs[i].weight = 100 + 17 * i;
-  }
-  return setting;
-}
 
 Status RunRound(const Setting& setting, bool one_at_a_time, Sink& output) {
   AGGREX_ASSIGN(const auto round,
@@ -62,28 +41,73 @@ Status ReadOnce(const Setting& setting) {
         const Checkpoint& model = **setting.inputs[i].model;
         for (int t = 0; t < model.type().size(); ++t) {
           const TensorType& tensor = model.type()[t];
-          if (IsFloat(tensor.dtype)) {
-            benchmark::DoNotOptimize(kernels::FindNonFinite(
-                {tensor.dtype, model.Data(t), static_cast<size_t>(tensor.size())}));
-          }
+          benchmark::DoNotOptimize(kernels::FindNonFinite(
+              {tensor.dtype, model.Data(t), static_cast<size_t>(tensor.size())}));
         }
         return OkStatus();
       });
 }
 
-Status Main(std::span<char*> arguments) {
-  if (arguments.size() < 4) return BadUsage("usage: driver MODE SPEC BASE CLIENT...");
-  Registry registry;
-  const std::string mode = arguments[0];
-  AGGREX_ASSIGN(const Setting setting, Prepare(registry, arguments.subspan(1)));
-  MemoryModel output(setting.pipeline->type());
+struct Fastest : benchmark::BenchmarkReporter {
+  bool ReportContext(const Context& /*context*/) override { return true; }
+  void ReportRuns(const std::vector<Run>& runs) override {
+    for (const Run& run : runs) {
+      if (run.run_type == Run::RT_Iteration)
+        seconds = std::min(seconds, run.real_accumulated_time / run.iterations);
+    }
+  }
+  double seconds = INFINITY;
+};
+
+// Repeats for about half a second, and at least twice.
+StatusOr<double> Time(absl::FunctionRef<Status()> work) {
   Status status;
-  benchmark::RegisterBenchmark(mode, [&](benchmark::State& state) {
-    while (state.KeepRunning())
-      status.Update(mode == "read" ? ReadOnce(setting) : RunRound(setting, mode == "each", output));
-  })->UseRealTime();
-  benchmark::RunSpecifiedBenchmarks();
-  return status;
+  benchmark::ClearRegisteredBenchmarks();
+  benchmark::RegisterBenchmark("round",
+                               [&](benchmark::State& state) {
+                                 while (state.KeepRunning()) status.Update(work());
+                               })
+      ->UseRealTime()
+      ->MinTime(0.01);
+  Fastest fastest;
+  for (int runs = 0; runs < 2 || runs * std::max(fastest.seconds, 0.05) < 0.5; ++runs) {
+    benchmark::RunSpecifiedBenchmarks(&fastest);
+    AGGREX_TRY(status);
+  }
+  return fastest.seconds;
+}
+
+Status Main(std::span<char*> paths) {
+  if (paths.size() < 2) return BadUsage("usage: driver BASE CLIENT...");
+  Registry registry;
+  ModelReader reader(registry);
+  std::vector<CheckpointPtr> models;
+  for (const char* path : paths) {
+    AGGREX_ASSIGN(const auto stored, reader.Open(path));
+    AGGREX_ASSIGN(models.emplace_back(), MemoryModel::CopyOf(*stored));
+  }
+  Setting setting{.options = {.deltas = true, .seed = 1}};
+  AGGREX_ASSIGN(setting.options.executor, MakeExecutor(registry));
+  MemoryModel output(models[0]->type());
+
+  std::string mode, target, text;
+  while (std::getline(std::cin >> mode >> target, text)) {
+    hwy::DisableTargets(target == "avx2" ? HWY_AVX2 - 1 : 0);  // Better targets have lower bits.
+    AGGREX_ASSIGN(Spec spec, ParseSpec(registry, text));
+    AGGREX_ASSIGN(setting.pipeline, Pipeline::Build(registry, std::move(spec), models[0]->type()));
+    setting.options.base = setting.pipeline->Any(&Traits::needs_base) ? models[0] : nullptr;
+    setting.inputs.clear();
+    for (size_t i = 1; i < models.size(); ++i) {
+      setting.inputs.push_back({paths[i], models[i]});
+      if (setting.pipeline->Any(&Traits::weighted)) setting.inputs.back().weight = 83 + 17 * i;
+    }
+    const auto work = [&] {
+      return mode == "read" ? ReadOnce(setting) : RunRound(setting, mode == "each", output);
+    };
+    AGGREX_ASSIGN(const double seconds, Time(work));
+    std::cout << seconds << '\n' << std::flush;
+  }
+  return OkStatus();
 }
 
 }  // namespace
@@ -92,6 +116,6 @@ Status Main(std::span<char*> arguments) {
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   const absl::Status status = aggrex::Main({argv + 1, argv + argc});
-  if (!status.ok()) std::fprintf(stderr, "%s\n", status.ToString().c_str());
+  if (!status.ok()) std::cerr << status << '\n';
   return status.ok() ? 0 : 1;
 }

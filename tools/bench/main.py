@@ -1,57 +1,86 @@
-"""Times aggrex beside its peers and prints a Markdown table.
+"""Times aggrex beside its peers, and prints the tables of docs/performance.md.
 
-Each rows_AREA.py module here has `rows(cohort)`, which yields that area's rows.
+Each rows_AREA.py module here has `rows(cohort, timer)`, which yields that area's rows.
 """
 
 import argparse
 import importlib
 import itertools
+import re
 import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
+from tools.bench import scale
 from tools.bench.cohort import SIZES, Cohort
+from tools.bench.interfaces import Interfaces
 from tools.bench.timing import Row, Timing
 
-AREAS = sorted(p.stem.removeprefix("rows_") for p in Path(__file__).parent.glob("rows_*.py"))
+AREAS = ["mean", "codecs", "robust", "privacy", "python", "formats"]
+DTYPES = ["float32", "bfloat16"]
+COLUMNS = ["C++", "AVX2", "Python", "Shell"]
+PEERS = ["torch", "numpy", "safetensors", "flwr", "nvflare", "byzfl", "srrcomp"]
+PAGE = Path("docs/performance.md")
 
 
-def _text(timing: Timing) -> str:
+def _text(timing: Timing | None) -> str:
+    if timing is None:
+        return ""
     milliseconds = timing.seconds * 1e3
     return f"{milliseconds:.0f}" if milliseconds >= 100 else f"{milliseconds:.3g}"
 
 
-def _line(row: Row, cohort: Cohort) -> str:
-    peers = sorted(row.peers.items(), key=lambda peer: peer[1].seconds)
-    beside = "; ".join(
-        f"{name} {_text(t)} ({t.seconds / row.ours.seconds:.2f}×)" for name, t in peers
-    )
-    memory = f"{row.ours.peak_mib:.0f}" if row.ours.peak_mib else ""
-    operation = row.operation.replace("|", "\\|")
-    cells = [operation, cohort.size, cohort.dtype, row.interface, _text(row.ours), memory, beside]
+def _line(row: Row) -> str:
+    ours = next(iter(row.ours.values())).seconds
+    peers = sorted(row.peers.items(), key=lambda peer: peer[1])
+    ratios = [f"{t.seconds / ours:.{2 if t.seconds < 2 * ours else 1}f}×" for _, t in peers]
+    beside = [f"{name} {_text(t)} ({r})" for (name, t), r in zip(peers, ratios, strict=True)]
+    peaks = [t.peak_mib for t in row.ours.values() if t.peak_mib is not None]
+    cells = [row.operation.replace("|", "\\|"), *(_text(row.ours.get(c)) for c in COLUMNS)]
+    cells += [f"{max(peaks):.0f}" if peaks else "", "; ".join(beside)]
     return f"| {' | '.join(cells)} |"
+
+
+def _table(rows: Iterable[Row]) -> Iterator[str]:
+    yield f"| Operation | {' | '.join(COLUMNS)} | MiB | Beside |"
+    yield f"|---|{'--:|' * (len(COLUMNS) + 1)}---|"
+    yield from map(_line, rows)
+
+
+def _section(heading: str, lines: Iterable[str], write: bool) -> None:
+    """Prints the lines as they come. With `write`, they replace those under the page's heading."""
+    print(f"\n### {heading}\n")
+    text = f"### {heading}\n\n"
+    for line in lines:
+        print(line, flush=True)
+        text += f"{line}\n"
+    if write:
+        old = re.compile(rf"^### {heading}\n(?:[^#\n].*\n|\n)*", re.MULTILINE)
+        PAGE.write_text(old.sub(lambda _: f"{text}\n", PAGE.read_text()).rstrip() + "\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/bench/run", description=__doc__)
     parser.add_argument("--area", nargs="+", choices=AREAS, default=AREAS)
-    parser.add_argument("--size", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument(
-        "--dtype", nargs="+", choices=["float32", "bfloat16"], default=["float32", "bfloat16"]
-    )
+    parser.add_argument("--size", nargs="+", choices=[*SIZES, "scale"], default=[*SIZES, "scale"])
+    parser.add_argument("--dtype", nargs="+", choices=DTYPES, default=DTYPES)
+    parser.add_argument("--write", action="store_true", help=f"put the tables into {PAGE}")
     args = parser.parse_args()
+    if args.write and args.area != AREAS:
+        parser.error("--write needs every area")
 
-    print(
-        ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", "flwr", "byzfl")), "\n"
-    )
-    print("| Operation | Size | Dtype | Interface | ms | MiB | Peers: ms (their time ÷ ours) |")
-    print("|---|---|---|---|--:|--:|---|")
-    for size, dtype in itertools.product(args.size, args.dtype):
+    _section("Versions", [", ".join(f"{name} {version(name)}" for name in PEERS)], args.write)
+    modules = [importlib.import_module(f"tools.bench.rows_{area}") for area in args.area]
+    for size, dtype in itertools.product([s for s in args.size if s in SIZES], args.dtype):
         with tempfile.TemporaryDirectory() as folder:
             cohort = Cohort(size, dtype, Path(folder))
-            for area in args.area:
-                for row in importlib.import_module(f"tools.bench.rows_{area}").rows(cohort):
-                    print(_line(row, cohort), flush=True)
+            with closing(Interfaces(cohort)) as timer:
+                rows = [module.rows(cohort, timer) for module in modules]
+                _section(f"{size}, {dtype}", _table(itertools.chain(*rows)), args.write)
+    if "scale" in args.size:
+        _section("scale", _table(scale.rows()), args.write)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import srrcomp
 import torch
+
 from tools.bench.cohort import Cohort
-from tools.bench.timing import Row, Timing, call, in_memory
+from tools.bench.interfaces import Interfaces
+from tools.bench.timing import Row, Timing, call
 
 # The peers run fastest on pieces that stay in the cache.
 PIECE = 2**18
 # They are timed on one client, or about so many of its values, and that is scaled to the cohort.
-MOST_VALUES = 2**24
+MOST_VALUES = 2**22
 EDEN = srrcomp.Eden(gpuacctype="torch")
 RNG = np.random.default_rng(0)
 
@@ -76,8 +78,8 @@ def _peer(cohort: Cohort, round_trip: RoundTrip, by_tensor: bool = False) -> Tim
     tensors, size = [], 0
     for tensor in cohort.clients[0].values():
         if size < MOST_VALUES:
-            tensors.append(tensor.flatten())
-            size += tensor.numel()
+            tensors.append(tensor.flatten()[:MOST_VALUES])
+            size += tensors[-1].numel()
     parts = tensors if by_tensor else torch.cat(tensors).split(PIECE)
     totals = [np.zeros(part.numel(), np.float32) for part in parts]
 
@@ -89,14 +91,13 @@ def _peer(cohort: Cohort, round_trip: RoundTrip, by_tensor: bool = False) -> Tim
     return Timing(call(run).seconds * cohort.count * cohort.values / size)
 
 
-def rows(cohort: Cohort) -> Iterator[Row]:
+def rows(cohort: Cohort, timer: Interfaces) -> Iterator[Row]:
     def row(codec: str, peers: dict[str, RoundTrip], by_tensor: bool = False) -> Row:
         timings = {name: _peer(cohort, peer, by_tensor) for name, peer in peers.items()}
-        return Row(f"`{codec} | mean`", "C++", in_memory(cohort, f"{codec} | mean"), timings)
+        return timer.row(f"{codec} | mean", timings)
 
     yield row("drive", {"srrcomp": partial(_eden, 1)})
-    for bits in 4, 8:
-        yield row(f"eden(bits={bits})", {"srrcomp": partial(_eden, bits)})
+    yield row("eden(bits=4)", {"srrcomp": partial(_eden, 4)})
     yield row("quantize(bits=8)", {"NumPy": _quantize_numpy, "torch": _quantize_torch})
     for share in 0.01, 0.1:
         peers: dict[str, RoundTrip] = {

@@ -11,12 +11,13 @@ from flwr.server.strategy.aggregate import aggregate
 from flwr.supercore.differential_privacy import clip_inputs_inplace
 
 from tools.bench.cohort import Cohort, Model
-from tools.bench.timing import Row, call, command_line, in_memory, process
+from tools.bench.interfaces import Interfaces
+from tools.bench.timing import Row, call, process
 
 NORM = 0.1
 
 
-def _torch_mean(cohort: Cohort, clip: bool = False) -> Model:
+def torch_mean(cohort: Cohort, clip: bool = False) -> Model:
     total = {
         name: torch.zeros(shape, dtype=getattr(torch, cohort.dtype))
         for name, shape in cohort.shapes.items()
@@ -43,31 +44,31 @@ def _flower_mean(cohort: Cohort, clip: bool = False) -> object:
     )
 
 
-def rows(cohort: Cohort) -> Iterator[Row]:
+def rows(cohort: Cohort, timer: Interfaces) -> Iterator[Row]:
     has_numpy = cohort.dtype == "float32"
     peers = {
-        "one read": in_memory(cohort, "mean", mode="read"),
-        "torch loop": call(lambda: _torch_mean(cohort)),
+        "one read": timer.cc("mean", mode="read"),
+        "torch loop": call(lambda: torch_mean(cohort)),
     }
     if has_numpy:
         peers["Flower"] = call(lambda: _flower_mean(cohort))
-    yield Row("`mean`", "C++", in_memory(cohort, "mean"), peers)
-    yield Row("`mean`, one at a time", "C++", in_memory(cohort, "mean", mode="each"))
+    yield timer.row("mean", peers)
 
-    peers = {"torch loop": call(lambda: _torch_mean(cohort, clip=True))}
-    if has_numpy:
+    peers = {"torch loop": call(lambda: torch_mean(cohort, clip=True))}
+    if has_numpy and cohort.size != "gpt2":
         # ByzFL clips in place, so each call gets a smaller bound, to have something to clip.
         stacked, bounds = cohort.stacked.clone(), (NORM * 0.999**i for i in itertools.count())
         peers["ByzFL"] = call(lambda: byzfl.Average()(byzfl.Clipping(next(bounds))(stacked)))
         peers["Flower"] = call(lambda: _flower_mean(cohort, clip=True))
-    yield Row("`clip | mean`", "C++", in_memory(cohort, f"clip(norm={NORM}) | mean"), peers)
+    yield timer.row(f"clip(norm={NORM}) | mean", peers)
+    yield timer.row("zero(norm=100) | mean")
 
     script = [sys.executable, Path(__file__).with_name("file_script.py")]
     peers = {
         f"{library} script": process(*script, library, cohort.folder / "peer", *cohort.files)
         for library in (["numpy", "torch"] if has_numpy else ["torch"])
     }
-    mean = command_line(cohort, "mean")
-    yield Row("`mean`", "shell", mean, peers)
-    coded = command_line(cohort, f"clip(norm={NORM}) | drive | mean", base=True)
-    yield Row("`clip | drive | mean`, with a base", "shell", coded, {"our mean": mean})
+    mean = timer.shell("mean")
+    yield Row("`mean`, whole process", {"Shell": mean}, peers)
+    coded = timer.shell(f"clip(norm={NORM}) | drive | mean", "--base", cohort.base_file)
+    yield Row("`clip | drive | mean`, with a base", {"Shell": coded}, {"our `mean`": mean})

@@ -1,4 +1,4 @@
-"""The Python package: beside the same job in C++, NVFlare's running sum and Flower's strategies."""
+"""The Python package: beside NVFlare's running sum and Flower's strategies."""
 
 import ctypes
 import logging
@@ -9,17 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import aggrex
+from aggrex.flower import Strategy
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg, FedMedian, Krum
 from flwr.supercore.task_identity import TaskIdentity
-from nvflare.app_common.aggregators.weighted_aggregation_helper import (  # type: ignore[import-untyped]
+from nvflare.app_common.aggregators.weighted_aggregation_helper import (
     WeightedAggregationHelper,
 )
 
-import aggrex
-from aggrex.flower import Strategy
 from tools.bench.cohort import Cohort
-from tools.bench.timing import Row, Timing, call, in_memory
+from tools.bench.interfaces import Interfaces
+from tools.bench.timing import Row, Timing, call
 
 
 def _one_at_a_time(cohort: Cohort, clients: list[Any]) -> tuple[Timing, Timing]:
@@ -53,7 +54,9 @@ def _flower_round(strategy: FedAvg, cohort: Cohort, records: list[ArrayRecord]) 
         replies = [
             Message(
                 # FedMedian empties the records that it is given.
-                RecordDict({"a": ArrayRecord(dict(record)), "m": MetricRecord({"num-examples": w})}),
+                RecordDict(
+                    {"a": ArrayRecord(dict(record)), "m": MetricRecord({"num-examples": w})}
+                ),
                 reply_to=Message(RecordDict(), node, "train"),
             )
             for node, record, w in zip(grid.get_node_ids(), records, cohort.weights, strict=True)
@@ -81,20 +84,12 @@ def _flower_rows(cohort: Cohort) -> Iterator[Row]:
         ours = _flower_round(Strategy(spec), cohort, records)
         theirs = _flower_round(strategy, cohort, records)
         name = f"{type(strategy).__name__} ({theirs.peak_mib:.0f} MiB)"
-        yield Row(f"`{spec}`, `aggregate_train`", "Flower", ours, {name: theirs})
+        yield Row(f"`{spec}`, `aggregate_train`", {"Python": ours}, {name: theirs})
 
 
-def rows(cohort: Cohort) -> Iterator[Row]:
-    kinds: dict[str, list[Any]] = {"torch": cohort.clients}
-    if cohort.dtype == "float32":
-        kinds["NumPy"] = [dict(zip(cohort.shapes, c, strict=True)) for c in cohort.arrays]
-    for spec in ("mean", "clip(norm=0.1) | mean"):
-        in_cc = in_memory(cohort, spec)
-        for kind, clients in kinds.items():
-            ours = call(lambda: aggrex.aggregate(spec, clients, cohort.weights, deltas=True))  # noqa: B023
-            yield Row(f"`{spec}`", f"Python, {kind}", ours, {"our C++": in_cc})
-    for kind, clients in kinds.items():
-        ours, theirs = _one_at_a_time(cohort, clients)
-        yield Row("`mean`, one at a time", f"Python, {kind}", ours, {"NVFlare": theirs})
-    if cohort.dtype == "float32":
+def rows(cohort: Cohort, timer: Interfaces) -> Iterator[Row]:
+    ours, theirs = _one_at_a_time(cohort, cohort.clients)
+    each = {"Python": ours, "C++": timer.cc("mean", mode="each")}
+    yield Row("`mean`, one at a time", each, {"NVFlare": theirs})
+    if cohort.dtype == "float32" and cohort.size in ("resnet", "small"):
         yield from _flower_rows(cohort)

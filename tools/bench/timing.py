@@ -1,6 +1,5 @@
-"""Clocks for Python calls, whole processes and the C++ API."""
+"""Clocks for Python calls and whole processes."""
 
-import json
 import os
 import subprocess
 import sys
@@ -9,10 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tools.bench.cohort import Cohort
-
 AGGREX = Path("bazel-bin/tools/aggrex").absolute()
-DRIVER = Path("bazel-bin/tools/bench/driver").absolute()
 
 # A child's peak memory starts from its parent's, so a small process stands between the two.
 _MEASURE = """
@@ -33,8 +29,7 @@ class Timing:
 @dataclass
 class Row:
     operation: str
-    interface: str  # "C++", "shell" or "Python"
-    ours: Timing
+    ours: dict[str, Timing]  # By interface. Peers are compared with the first.
     peers: dict[str, Timing] = field(default_factory=dict)
 
 
@@ -46,7 +41,7 @@ def _fastest(measure: Callable[[], Timing], budget: float) -> Timing:
     return min(timings)
 
 
-def call(function: Callable[[], object], budget: float = 0.6) -> Timing:
+def call(function: Callable[[], object], budget: float = 0.5) -> Timing:
     """The fastest of the calls that start within `budget` seconds."""
 
     def measure() -> Timing:
@@ -57,7 +52,7 @@ def call(function: Callable[[], object], budget: float = 0.6) -> Timing:
     return _fastest(measure, budget)
 
 
-def process(*command: object, budget: float = 0.8) -> Timing:
+def process(*command: object, budget: float = 0.5) -> Timing:
     """The fastest run of a whole process, with its peak resident memory."""
 
     def measure() -> Timing:
@@ -68,23 +63,5 @@ def process(*command: object, budget: float = 0.8) -> Timing:
         seconds, peak = done.stdout.splitlines()[-1].split()
         return Timing(float(seconds), float(peak))
 
-    os.sync()  # Freshly written inputs would otherwise be flushed during the runs.
+    os.sync()  # Freshly written files would otherwise be flushed during the runs.
     return _fastest(measure, budget)
-
-
-def command_line(cohort: Cohort, spec: str, *options: object, base: bool = False) -> Timing:
-    """`aggrex aggregate` on the cohort's files."""
-    inputs = ["--base", cohort.base_file] if base else ["--deltas"]
-    output = cohort.folder / "out.safetensors"
-    return process(
-        AGGREX, "aggregate", "--spec", spec, *inputs, *options, "-o", output, *cohort.files
-    )
-
-
-def in_memory(cohort: Cohort, spec: str, *, mode: str = "all", base: bool = False) -> Timing:
-    """One round through the C++ API; see driver.cc for the modes."""
-    flags = ["--benchmark_format=json", "--benchmark_min_time=0.05s", "--benchmark_repetitions=7"]
-    command = [DRIVER, *flags, mode, spec, cohort.base_file if base else "-", *cohort.files]
-    done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True)
-    runs = json.loads(done.stdout)["benchmarks"]
-    return Timing(min(run["real_time"] for run in runs if run["run_type"] == "iteration") * 1e-9)
