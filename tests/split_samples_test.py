@@ -18,7 +18,7 @@ def _beside_the_samples(tmp_path, monkeypatch):
 
 def test_a_round(tmp_path):
     # The second of error_feedback | top_k(fraction=0.5) | mean, for a client that has [3, 2] twice.
-    run("aggregate", "--round", "round", "-o", "out.safetensors", "message")
+    run("aggregate", "--round", "round", "--state", "state", "-o", "out.safetensors", "message")
     assert load("out.safetensors")["x"].tolist() == [0, 4]
     options = "--round", "round", "--client", "a", "--client-state", "client-state"
     run("encode", *options, "-o", "again", save("in.safetensors", [3, 2]))

@@ -17,7 +17,7 @@ _SYMBOL_PARTS = (
     (b"NK2pb", b"NK2xb"),
     (b"4absl", b"4agsl"),
     (b"Absl", b"Agsl"),
-    (b"utf8_range", b"agx8_range"),
+    (b"utf8_range_", b"agx8_range_"),  # The underscore spares the name of its library.
 )
 _SHT_DYNAMIC = 6
 _BUILT_IN = os.path.join(os.path.dirname(os.path.realpath(__file__)), "lib", "aggrex")

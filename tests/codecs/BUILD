@@ -11,6 +11,7 @@ aggrex_plugin(
     aggrex_py_test(
         name = file.removesuffix(".py"),
         data = [
+            "client.py",
             "rounds.py",
             ":counting",
         ],
