@@ -204,8 +204,9 @@ Status NoteAdapterGap(const Pipeline& pipeline, const RoundOptions& options,
   std::string& note = result.findings.notes.emplace_back(
       "LoRA factors are combined one by one, and the product of the mean factors is not the mean "
       "update.");
-  // The figures come from the clients' own values, past any stage that bounds or protects them.
-  if (options.deltas || !pipeline.All(&Traits::linear) || pipeline.Any(&Traits::hides_clients)) {
+  // The figures come from all clients' own values, past any stage that bounds or protects them.
+  if (options.team || options.deltas || !pipeline.All(&Traits::linear) ||
+      pipeline.Any(&Traits::hides_clients)) {
     return OkStatus();
   }
 

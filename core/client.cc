@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <cstring>
 #include <mutex>
+#include <utility>
 
+#include "core/bytes.h"
+#include "core/team.h"
 #include "kernels/convert.h"
 
 namespace aggrex {
@@ -12,6 +16,36 @@ namespace {
 
 // Times the largest weight, this stays within what the binned sum takes.
 constexpr double kMaxScale = 0x1p160;
+
+thread_local std::vector<Client>* new_clients = nullptr;
+
+// The fixed part of a client's news, and that of each side value.
+struct Flags {
+  int32_t verdict_block;
+  int32_t non_finite;
+};
+struct Noted {
+  Side::Combine combine = Side::kSum;
+  Tally tally;
+};
+
+template <typename T>
+std::string Bytes(const T& value) {
+  return std::string(AsText(std::as_bytes(std::span(&value, 1))));
+}
+
+template <typename T>
+T FromBytes(std::string_view bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof(T));
+  return value;
+}
+
+template <typename T>
+T& Slot(std::vector<T>& slots, size_t slot) {
+  if (slots.size() <= slot) slots.resize(slot + 1);
+  return slots[slot];
+}
 
 View Zeros(const Block& block) {
   alignas(64) static int64_t zeros[kBlockSize];
@@ -73,6 +107,12 @@ void Tally::Add(Side::Combine combine, double value) {
   }
 }
 
+void Tally::Merge(Side::Combine combine, const Tally& other) {
+  empty_ &= other.empty_;
+  sum_.Merge(other.sum_);
+  if (other.extreme_) Add(combine, *other.extreme_);
+}
+
 struct Client::Notes {
   std::atomic<bool> rejected = false;
   std::atomic<bool> non_finite = false;
@@ -80,19 +120,27 @@ struct Client::Notes {
   Status verdict;
   int verdict_block = 0;
   std::vector<Tally> sides;
+  std::optional<std::vector<Noted>> news;  // Kept once it has been asked for.
 };
 
 Client::Client(std::string id, double weight, ValuePtr value)
     : id_(std::move(id)),
       weight_(weight),
       value_(std::move(value)),
-      notes_(std::make_shared<Notes>()) {}
+      notes_(std::make_shared<Notes>()) {
+  if (new_clients != nullptr) new_clients->push_back(*this);
+}
+
+std::vector<Client>* Client::ListNewIn(std::vector<Client>* list) {
+  return std::exchange(new_clients, list);
+}
 
 Client Client::Detached() const {
   Client copy = *this;
   copy.notes_ = std::make_shared<Notes>();
   const std::lock_guard lock(notes_->mutex);
   copy.notes_->sides = notes_->sides;
+  if (new_clients != nullptr) new_clients->push_back(copy);
   return copy;
 }
 
@@ -176,8 +224,35 @@ void Client::Note(Side side, double value) const {
     return;
   }
   const std::lock_guard lock(notes_->mutex);
-  if (notes_->sides.size() <= side.slot) notes_->sides.resize(side.slot + 1);
-  notes_->sides[side.slot].Add(side.combine, value);
+  Slot(notes_->sides, side.slot).Add(side.combine, value);
+  if (!notes_->news) return;
+  Noted& noted = Slot(*notes_->news, side.slot);
+  noted.combine = side.combine;
+  noted.tally.Add(side.combine, value);
+}
+
+std::string Client::TakeNews() const {
+  const std::lock_guard lock(notes_->mutex);
+  const auto news =
+      std::exchange(notes_->news, std::vector<Noted>()).value_or(std::vector<Noted>());
+  if (news.empty() && !rejected() && !non_finite()) return "";
+  std::vector<std::string> items = {Bytes(Flags{notes_->verdict_block, non_finite()}),
+                                    PackStatus(notes_->verdict)};
+  for (const Noted& noted : news) items.push_back(Bytes(noted));
+  return Pack(items);
+}
+
+void Client::MergeNews(std::string_view news) const {
+  if (news.empty()) return;
+  const std::vector<std::string_view> items = Unpack(news);
+  const auto flags = FromBytes<Flags>(items[0]);
+  if (flags.non_finite != 0) NoteNonFinite();
+  if (!items[1].empty()) Reject(UnpackStatus(items[1]), flags.verdict_block);
+  const std::lock_guard lock(notes_->mutex);
+  for (size_t slot = 0; slot + 2 < items.size(); ++slot) {
+    const auto noted = FromBytes<Noted>(items[slot + 2]);
+    Slot(notes_->sides, slot).Merge(noted.combine, noted.tally);
+  }
 }
 
 std::optional<double> Client::side(int slot) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/arena.h"
@@ -43,6 +44,7 @@ struct Side {
 class Tally {
  public:
   void Add(Side::Combine combine, double value);
+  void Merge(Side::Combine combine, const Tally& other);
   // Zero if nothing was added.
   double value() const { return extreme_ ? *extreme_ : sum_.value(); }
   bool empty() const { return empty_; }
@@ -104,6 +106,13 @@ class Client {
 
   // A copy with a verdict and side values of its own.
   Client Detached() const;
+
+  // For the engine, where several processes each read some of a client's blocks. TakeNews gives the
+  // verdict and what was noted since its last call, and MergeNews adds that of another process.
+  std::string TakeNews() const;
+  void MergeNews(std::string_view news) const;
+  // Appends the clients that this thread makes to `list`, unless it is null. Returns the last list.
+  static std::vector<Client>* ListNewIn(std::vector<Client>* list);
 
   // How many rounds before this one the client took its model.
   int64_t staleness = 0;

@@ -19,6 +19,10 @@ struct Prelude {
   char magic[4];
   char tag[4];
   uint32_t version;
+
+  bool Opens(const ContainerKind& kind) const {
+    return std::string_view(magic, 4) == kMagic && std::string_view(tag, 4) == kind.tag;
+  }
 };
 
 struct Footer {
@@ -84,13 +88,15 @@ StatusOr<int64_t> ContainerWriter::Finish(std::string_view header) {
   return end_ + tail.size();
 }
 
+bool ContainerReader::Is(const ContainerKind& kind, const ByteSource& source) {
+  Prelude prelude{};
+  return source.Read(0, BytesOf(prelude)).ok() && prelude.Opens(kind);
+}
+
 StatusOr<ContainerReader> ContainerReader::Open(const ContainerKind& kind, ByteSourcePtr source) {
   Prelude prelude{};
   if (source->size() >= sizeof(Prelude)) AGGREX_TRY(source->Read(0, BytesOf(prelude)));
-  if (std::string_view(prelude.magic, 4) != kMagic ||
-      std::string_view(prelude.tag, 4) != kind.tag) {
-    return BadInput("it is not an aggrex ", kind.name);
-  }
+  if (!prelude.Opens(kind)) return BadInput("it is not an aggrex ", kind.name);
   if (prelude.version != kind.version) {
     return BadInput("the ", kind.name, " has format version ", prelude.version,
                     ", and this aggrex reads version ", kind.version);

@@ -43,6 +43,8 @@ class ContainerWriter {
 // Thread-safe. Whatever is wrong with the bytes is BadInput.
 class ContainerReader {
  public:
+  // Whether `source` starts as one of this kind, in any version.
+  static bool Is(const ContainerKind& kind, const ByteSource& source);
   static StatusOr<ContainerReader> Open(const ContainerKind& kind, ByteSourcePtr source);
 
   const std::string& header() const { return header_; }

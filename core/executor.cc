@@ -5,6 +5,9 @@
 #include <mutex>
 #include <new>
 
+#include "core/bytes.h"
+#include "core/team.h"
+
 namespace aggrex {
 namespace {
 
@@ -19,16 +22,47 @@ struct Gathered {
     for (size_t i = 0; i < maxima.size(); ++i) maxima[i] = std::max(maxima[i], others[i]);
   }
 
+  std::string Save() {
+    return absl::StrCat(AsText(std::as_bytes(std::span(maxima))), AsText(sums.Save()));
+  }
+
+  void Merge(std::string_view saved) {
+    std::vector<double> others(maxima.size());
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(others));
+    std::ranges::copy(AsBytes(saved).first(bytes.size()), bytes.begin());
+    Raise(others);
+    sums.Merge(AsBytes(saved).subspan(bytes.size()));
+  }
+
   std::shared_ptr<std::byte[]> storage;
   kernels::BinnedSum sums;
   std::vector<double> maxima;
   Statistic part;
 };
 
+// Returns the whole team's sum, at every member.
+StatusOr<Gathered> AddUp(Team& team, Gathered own, size_t sums) {
+  const auto merge = [&](std::string_view saved) {
+    own.Merge(saved);
+    return OkStatus();
+  };
+  AGGREX_TRY(team.Reduce([&] { return own.Save(); }, merge));
+  std::string saved = team.leads() ? own.Save() : "";
+  AGGREX_TRY(team.Broadcast(saved));
+  Gathered total(sums, own.maxima.size());
+  total.Merge(saved);
+  return total;
+}
+
 }  // namespace
 
 StatusOr<Statistic> Executor::Survey(std::span<const Block> blocks, size_t sums, size_t maxima,
                                      Pass pass) {
+  return SurveyAmong(nullptr, blocks, sums, maxima, pass);
+}
+
+StatusOr<Statistic> Executor::SurveyAmong(Team* team, std::span<const Block> blocks, size_t sums,
+                                          size_t maxima, Pass pass) {
   std::mutex mutex;
   std::list<Gathered> idle;
   idle.emplace_back(sums, maxima);
@@ -53,6 +87,9 @@ StatusOr<Statistic> Executor::Survey(std::span<const Block> blocks, size_t sums,
   for (; idle.size() > 1; idle.pop_back()) {
     total.sums.Merge(idle.back().sums.Save());
     total.Raise(idle.back().maxima);
+  }
+  if (team != nullptr) {
+    AGGREX_ASSIGN(total, AddUp(*team, std::move(total), sums));
   }
   Statistic result{std::vector<double>(sums), std::move(total.maxima)};
   total.sums.Divide(1, 0, result.sums.data());

@@ -10,6 +10,8 @@
 
 namespace aggrex {
 
+class Team;
+
 // A small statistic of whole values, such as norms or a distance matrix.
 struct Statistic {
   std::vector<double> sums;    // Added over blocks, with the same bits in any order.
@@ -38,7 +40,13 @@ class Executor {
   virtual Status Fold(absl::FunctionRef<AccumulatorPtr(Arena&)> zero, Accumulator& total,
                       std::span<const Client> clients, Arena& scratch);
 
+  // The other processes that run each job together with this one, or null.
+  virtual Team* team() { return nullptr; }
+
  protected:
+  // Survey, where each member of `team`, if it is not null, brings different blocks.
+  StatusOr<Statistic> SurveyAmong(Team* team, std::span<const Block> blocks, size_t sums,
+                                  size_t maxima, Pass pass);
   // Runs one task on the calling thread, with that thread's scratch.
   static Status RunTask(Task task, size_t index);
 };

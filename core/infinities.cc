@@ -5,6 +5,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "core/bytes.h"
+#include "core/team.h"
 #include "kernels/convert.h"
 
 namespace aggrex {
@@ -29,24 +31,30 @@ std::optional<uint64_t> InfinityBits(DType dtype, bool negative) {
   }
 }
 
-std::vector<Infinities::Run> MajorityRuns(const Block& block, std::span<const Client> models,
-                                          Arena& scratch) {
-  std::vector<size_t> votes;  // For plus and minus infinity at each position.
-  size_t holders = 0;
+// For one block: how many models hold it, and then, if any is not finite there, how many have plus
+// and minus infinity at each position.
+using Votes = std::vector<uint32_t>;
+
+Votes CountVotes(const Block& block, std::span<const Client> models, Arena& scratch) {
+  Votes votes(1);
   for (const Client& model : models) {
     const Arena::Scope scope(scratch);
     const View view = model.Read(block, scratch);
-    holders += view.size > 0;
+    votes[0] += view.size > 0;
     if (kernels::FindNonFinite(view) == view.size) continue;
-    votes.resize(2 * block.size);
+    votes.resize(1 + 2 * block.size);
     const std::span<double> values = scratch.Allocate<double>(view.size);
     kernels::ToDouble(view, values.data());
     for (size_t i = 0; i < values.size(); ++i)
-      votes[2 * i + (values[i] < 0)] += std::isinf(values[i]);
+      votes[1 + 2 * i + (values[i] < 0)] += std::isinf(values[i]);
   }
+  return votes;
+}
+
+std::vector<Infinities::Run> MajorityRuns(const Votes& votes) {
   std::vector<Infinities::Run> runs;
-  for (size_t i = 0; i < votes.size(); ++i) {
-    if (2 * votes[i] <= holders) continue;
+  for (size_t i = 0; i + 1 < votes.size(); ++i) {
+    if (2 * votes[i + 1] <= votes[0]) continue;
     const bool negative = i % 2;
     if (runs.empty() || runs.back().offset + runs.back().size != i / 2 ||
         runs.back().negative != negative) {
@@ -57,19 +65,56 @@ std::vector<Infinities::Run> MajorityRuns(const Block& block, std::span<const Cl
   return runs;
 }
 
+// Leaves every member with the whole team's votes.
+Status AddUp(Team& team, std::vector<Votes>& blocks) {
+  const auto save = [&] {
+    std::vector<std::string> saved;
+    saved.reserve(blocks.size());
+    for (const Votes& votes : blocks) saved.emplace_back(AsText(std::as_bytes(std::span(votes))));
+    return Pack(saved);
+  };
+  const auto merge = [&](std::string_view packed) {
+    auto votes = blocks.begin();
+    for (const std::string_view saved : Unpack(packed)) {
+      Votes more(saved.size() / sizeof(uint32_t));
+      std::ranges::copy(AsBytes(saved), std::as_writable_bytes(std::span(more)).begin());
+      votes->resize(std::max(votes->size(), more.size()));
+      std::ranges::transform(more, *votes, votes->begin(), std::plus());
+      ++votes;
+    }
+    return OkStatus();
+  };
+  AGGREX_TRY(team.Reduce(save, merge));
+  std::string total = save();
+  AGGREX_TRY(team.Broadcast(total));
+  blocks.assign(blocks.size(), {});
+  return merge(total);
+}
+
 }  // namespace
 
 StatusOr<Infinities> Infinities::Find(Executor& executor, std::span<const Block> blocks,
-                                      std::span<const Client> models) {
+                                      std::span<const Client> models, Team* team) {
   Infinities found;
   std::mutex mutex;
-  AGGREX_TRY(executor.ForEach(blocks.size(), [&](size_t index, Arena& scratch) {
-    if (!InfinityBits(blocks[index].dtype, false)) return OkStatus();
-    std::vector<Run> runs = MajorityRuns(blocks[index], models, scratch);
+  const auto decide = [&](size_t index, const Votes& votes) {
+    std::vector<Run> runs = MajorityRuns(votes);
     const std::lock_guard lock(mutex);
     if (!runs.empty()) found.runs[blocks[index].index] = std::move(runs);
+  };
+  std::vector<Votes> undecided(team != nullptr ? blocks.size() : 0);
+  AGGREX_TRY(executor.ForEach(blocks.size(), [&](size_t index, Arena& scratch) {
+    if (!InfinityBits(blocks[index].dtype, false)) return OkStatus();
+    Votes votes = CountVotes(blocks[index], models, scratch);
+    if (team != nullptr) {
+      undecided[index] = std::move(votes);
+    } else {
+      decide(index, votes);
+    }
     return OkStatus();
   }));
+  if (team != nullptr) AGGREX_TRY(AddUp(*team, undecided));
+  for (size_t index = 0; index < undecided.size(); ++index) decide(index, undecided[index]);
   return found;
 }
 

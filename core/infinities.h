@@ -18,9 +18,9 @@ struct Infinities {
   };
   std::map<int, std::vector<Run>> runs;  // By block index, in order.
 
-  // The infinities that a strict majority of `models` has.
+  // The infinities that a strict majority of `models` has, counted over all members of `team`.
   static StatusOr<Infinities> Find(Executor& executor, std::span<const Block> blocks,
-                                   std::span<const Client> models);
+                                   std::span<const Client> models, Team* team = nullptr);
 
   // `view` with zeros where it has the expected infinities. BadInput where it lacks one, unless it
   // is a `difference`, which may be zero there.

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/report.h"
+#include "core/team_round.h"
 #include "core/text.h"
 
 namespace aggrex {
@@ -45,29 +46,47 @@ Status CheckPaths(const Job& job, std::map<FileId, const std::string*>& inputs) 
   return OkStatus();
 }
 
+// The output of a member that does not lead.
+class NoOutput final : public Sink {
+ public:
+  Status Write(std::span<const Segment> /*segments*/, const std::byte* /*data*/) override {
+    return Failure("only rank 0 writes the output");
+  }
+};
+
 }  // namespace
 
-JobFiles::JobFiles(Registry& registry, const Job& job)
-    : registry_(registry), job_(job), reader_(registry, {job.state_dict}) {}
+JobFiles::JobFiles(Registry& registry, const Job& job, Team* team)
+    : registry_(registry), job_(job), team_(team), reader_(registry, {job.state_dict}) {}
 
-StatusOr<std::unique_ptr<JobFiles>> JobFiles::Claim(Registry& registry, const Job& job) {
-  std::unique_ptr<JobFiles> files(new JobFiles(registry, job));
+bool JobFiles::leads() const { return team_ == nullptr || team_->leads(); }
+
+StatusOr<std::unique_ptr<JobFiles>> JobFiles::Claim(Registry& registry, const Job& job,
+                                                    Team* team) {
+  std::unique_ptr<JobFiles> files(new JobFiles(registry, job, team));
   AGGREX_TRY(CheckPaths(job, files->inputs_));
   ExpectOpenFiles(job.inputs.size());
-  for (const std::string* path : {&job.state, &job.base, &job.output, &job.report}) {
+  if (files->leads()) AGGREX_TRY(files->ClaimOutputs());
+  // The others wait, since the leader may have had to restore the base.
+  if (team != nullptr) AGGREX_TRY(team->Settle(OkStatus()));
+  return files;
+}
+
+Status JobFiles::ClaimOutputs() {
+  for (const std::string* path : {&job_.state, &job_.base, &job_.output, &job_.report}) {
     if (path->empty()) continue;
     const StatusOr<bool> finished = RecoverFile(*path);
     AGGREX_TRY(At(finished.status(), Quote(*path)));
-    files->recovered_ |= *finished;
+    recovered_ |= *finished;
   }
   // The state comes first, so that no output is ever seen whose round the state does not count.
-  if (!job.state.empty()) {
-    AGGREX_ASSIGN(files->state_, files->transaction_.Add(job.state));
+  if (!job_.state.empty()) {
+    AGGREX_ASSIGN(state_, transaction_.Add(job_.state));
   }
-  if (!job.report.empty()) {
-    AGGREX_ASSIGN(files->report_, files->transaction_.Add(job.report));
+  if (!job_.report.empty()) {
+    AGGREX_ASSIGN(report_, transaction_.Add(job_.report));
   }
-  return files;
+  return OkStatus();
 }
 
 StatusOr<StoredModelPtr> JobFiles::OpenBase() {
@@ -78,6 +97,12 @@ StatusOr<StoredModelPtr> JobFiles::OpenBase() {
 }
 
 StatusOr<State> JobFiles::ReadState(const Pipeline& pipeline) {
+  AGGREX_ASSIGN(State state, leads() ? ReadStateFile(pipeline) : State());
+  if (team_ != nullptr) AGGREX_TRY(BroadcastState(*team_, state));
+  return state;
+}
+
+StatusOr<State> JobFiles::ReadStateFile(const Pipeline& pipeline) {
   if (job_.state.empty()) {
     if (const StageInfo* spender = pipeline.Any(&Traits::needs_ledger)) {
       return BadUsage(Quote(spender->stage.label),
@@ -101,6 +126,8 @@ StatusOr<State> JobFiles::ReadState(const Pipeline& pipeline) {
 }
 
 StatusOr<Sink*> JobFiles::CreateOutput(const OutputPlan& plan) {
+  static NoOutput none;
+  if (!leads()) return &none;
   AGGREX_ASSIGN(output_, ModelWriter::Create(registry_, job_.output, plan, transaction_));
   for (const std::string& path : transaction_.Paths()) {
     const std::optional<FileId> id = IdOf(path);
@@ -109,7 +136,14 @@ StatusOr<Sink*> JobFiles::CreateOutput(const OutputPlan& plan) {
   return output_.get();
 }
 
+StatusOr<ByteSink*> JobFiles::CreatePlainOutput() {
+  plain_output_.reset();
+  AGGREX_ASSIGN(plain_output_, NewFile::Create(job_.output));
+  return plain_output_.get();
+}
+
 Status JobFiles::Commit(RoundResult& result) {
+  if (team_ != nullptr) AGGREX_TRY(MeasureTraffic(*team_, result.findings));
   if (recovered_) {
     result.findings.notes.emplace_back(
         "An earlier round was interrupted while it replaced its files. It was completed first, and "
@@ -120,7 +154,8 @@ Status JobFiles::Commit(RoundResult& result) {
   if (report_ != nullptr) AGGREX_TRY(report_->Write(0, AsBytes(ReportJson(result))));
   AGGREX_TRY(reader_.files().CheckUnchanged());
   if (job_.progress) AGGREX_TRY(job_.progress(1, 1));
-  return transaction_.Commit();
+  if (team_ != nullptr) AGGREX_TRY(team_->Settle(OkStatus()));
+  return plain_output_ != nullptr ? plain_output_->Commit() : transaction_.Commit();
 }
 
 }  // namespace aggrex

@@ -26,7 +26,7 @@ struct RoundContext {
   Executor* executor = nullptr;
   Record parameters;  // From Prepare. Clients see them.
 
-  // The rest exists at the server alone.
+  // The rest exists at the server alone, and the state not where a partial is made.
   Record state;
   // Starts as a copy of `state`, and replaces it if the round succeeds. Admit may put new arrays
   // here for Report to fill.
@@ -106,7 +106,8 @@ class Process {
     return OkStatus();
   }
   // The whole-value part of step 5, at the server: opens messages, and makes any passes that must
-  // come before the first block is accumulated. Called once per batch of arrivals.
+  // come before the first block is accumulated. Called once per batch of arrivals, on the machine
+  // that sums them. A batch is empty where all clients were summed elsewhere.
   virtual Status Admit(RoundContext& /*round*/, std::span<Client> /*clients*/) const {
     return OkStatus();
   }

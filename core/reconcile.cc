@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/adapters.h"
+#include "core/team.h"
 #include "core/text.h"
 
 namespace aggrex {
@@ -144,12 +145,18 @@ Status CheckTie(const StoredModel& model, const Names& group) {
 }
 
 // Whether the base and a strict majority of the clients keep the tie. If so, the others are bad.
-StatusOr<bool> EnforceTie(std::span<const Member> members, const Names& group) {
+StatusOr<bool> EnforceTie(std::span<const Member> members, const Names& group, Team* team) {
+  std::vector<Status> checks(members.size());
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (!members[i].model->sources.empty()) checks[i] = CheckTie(*members[i].model, group);
+  }
+  if (team != nullptr) AGGREX_TRY(team->Spread(checks));
   std::vector<std::pair<Input*, Status>> broken;
   size_t clients = 0;
-  for (const Member& member : members) {
+  for (size_t i = 0; i < members.size(); ++i) {
+    const Member& member = members[i];
+    const Status& kept = checks[i];
     clients += member.input != nullptr;
-    const Status kept = CheckTie(*member.model, group);
     if (kept.ok()) continue;
     if (!IsBadInput(kept)) return At(kept, member.input ? Quote(member.input->id) : "the base");
     if (member.input == nullptr) return false;
@@ -180,10 +187,10 @@ Status DropAliases(std::span<Member> members, const std::map<std::string, std::s
 
 // Leaves each model one name for a tied tensor: the one that most hold, or else the first stored,
 // which is the embedding's and not the head's.
-Status MergeTies(std::span<Member> members, Reconciled& out) {
+Status MergeTies(std::span<Member> members, Reconciled& out, Team* team) {
   std::map<std::string, std::string> kept_name;
   for (const Names& group : CandidateTies(members)) {
-    AGGREX_ASSIGN(const bool holds, EnforceTie(members, group));
+    AGGREX_ASSIGN(const bool holds, EnforceTie(members, group, team));
     if (!holds) continue;
     Names in_output;
     std::map<std::string, size_t> holders;
@@ -221,7 +228,7 @@ Metadata SharedMetadata(std::span<const Member> members, bool has_base) {
 
 }  // namespace
 
-StatusOr<Reconciled> Reconcile(CheckpointPtr& base, std::span<Input> inputs) {
+StatusOr<Reconciled> Reconcile(CheckpointPtr& base, std::span<Input> inputs, Team* team) {
   std::vector<Member> members;
   bool all_stored = true;
   const auto enlist = [&](Input* input, const CheckpointPtr& model) {
@@ -240,7 +247,7 @@ StatusOr<Reconciled> Reconcile(CheckpointPtr& base, std::span<Input> inputs) {
 
   AGGREX_TRY(UnifyPrefixes(base, inputs, members));
   for (const Member& member : members) out.examples.push_back({member.model, {}});
-  if (all_stored) AGGREX_TRY(MergeTies(members, out));
+  if (all_stored) AGGREX_TRY(MergeTies(members, out, team));
   out.metadata = SharedMetadata(members, out.has_base);
 
   for (size_t i = 0; i < members.size(); ++i) {

@@ -41,6 +41,7 @@ struct Reconciled {
 // Replaces `base`, which may be null, and the inputs by models that name each tensor alike and hold
 // a tied one once. A client that cannot be made to fit becomes an error. Models that are not
 // StoredModels stay as they are. The base's names do not change, except that ties are dropped.
-StatusOr<Reconciled> Reconcile(CheckpointPtr& base, std::span<Input> inputs);
+// With a `team`, the inputs are those of ShareDescriptions, and all members get the same result.
+StatusOr<Reconciled> Reconcile(CheckpointPtr& base, std::span<Input> inputs, Team* team = nullptr);
 
 }  // namespace aggrex

@@ -8,6 +8,8 @@
 namespace aggrex {
 
 std::string ReportJson(const RoundResult& result);
+// A self-contained HTML page. Under differential privacy it shows only what may be released.
+std::string ReportPage(const RoundResult& result);
 // A few lines, whatever the number of clients.
 std::string Summary(const RoundResult& result);
 

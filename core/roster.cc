@@ -1,10 +1,25 @@
 #include "core/roster.h"
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
+#include "core/cluster.pb.h"
 #include "core/text.h"
 
 namespace aggrex {
+namespace {
+
+// Stages may have lowered a weight, but no sum takes one past these bounds.
+bool IsSound(const stored::Roster::Accepted& client, const Pipeline& pipeline) {
+  if (!(client.weight() >= 0 && client.weight() <= kMaxWeight)) return false;
+  return client.sides_size() == pipeline.sides().size() &&
+         std::ranges::none_of(pipeline.sides(), [&](const Side& side) {
+           return client.sides(side.slot) < side.lower || client.sides(side.slot) > side.upper;
+         });
+}
+
+}  // namespace
 
 Status CheckWeight(double weight) {
   if (weight == 0 || (weight >= kMinWeight && weight <= kMaxWeight)) return OkStatus();
@@ -14,6 +29,10 @@ Status CheckWeight(double weight) {
   return BadInput("its weight ", NumberText(weight), " is ", cause);
 }
 
+Status RepeatedClient() {
+  return BadInput("it is repeated: a client with this id is in the round already");
+}
+
 Roster::Roster(const Pipeline& pipeline, BadClients bad_clients)
     : pipeline_(pipeline), bad_clients_(bad_clients), sides_(pipeline.sides().size()) {}
 
@@ -21,7 +40,7 @@ Status Roster::Enroll(const std::string& id, std::optional<double> weight) {
   if (weight && !pipeline_.Any(&Traits::weighted)) {
     return BadUsage(pipeline_.stages().back().stage.label, " takes no weights");
   }
-  if (Has(id)) return BadInput("it is repeated: a client with this id is in the round already");
+  if (Has(id)) return RepeatedClient();
   if (weight) AGGREX_TRY(CheckWeight(*weight));
   if (places_.size() == kMaxClients)
     return Failure("a round takes at most ", kMaxClients, " clients");
@@ -48,11 +67,57 @@ Status Roster::Expel(const Client& client) {
 }
 
 void Roster::Accept(const Client& client) {
-  accepted_[places_.at(client.id())] = {client.id(), client.weight(), client.next_state};
-  weight_.Add(client.weight());
+  Entry entry = {{client.id(), client.weight(), client.next_state}};
+  for (const Side& side : pipeline_.sides())
+    entry.sides.push_back(
+        client.side(side.slot).value_or(std::numeric_limits<double>::quiet_NaN()));
+  Count(std::move(entry));
+}
+
+void Roster::Count(Entry entry) {
+  weight_.Add(*entry.client.weight);
   for (const Side& side : pipeline_.sides()) {
-    if (const auto value = client.side(side.slot)) sides_[side.slot].Add(side.combine, *value);
+    const double value = entry.sides[side.slot];
+    if (!std::isnan(value)) sides_[side.slot].Add(side.combine, value);
   }
+  const size_t place = places_.at(entry.client.id);
+  accepted_[place] = std::move(entry);
+}
+
+StatusOr<std::string> Roster::Save() const {
+  stored::Roster saved;
+  saved.set_weighted(weighted_.value_or(false));
+  for (const auto& [place, entry] : accepted_) {
+    auto& client = *saved.add_accepted();
+    client.set_id(entry.client.id);
+    client.set_weight(*entry.client.weight);
+    client.mutable_sides()->Assign(entry.sides.begin(), entry.sides.end());
+  }
+  for (const auto& [id, reason] : rejected_) {
+    auto& client = *saved.add_rejected();
+    client.set_id(id);
+    client.set_reason(reason);
+  }
+  if (saved.ByteSizeLong() > INT32_MAX) return Failure("the list of clients is larger than 2 GiB");
+  return saved.SerializeAsString();
+}
+
+Status Roster::Merge(std::string_view saved) {
+  stored::Roster other;
+  const auto sound = [&](const auto& client) { return IsSound(client, pipeline_); };
+  if (!other.ParseFromString(saved) || !std::ranges::all_of(other.accepted(), sound))
+    return BadInput("its list of clients is malformed");
+  const auto& clients = other.accepted();
+  for (auto next = clients.begin(); next != clients.end(); ++next) {
+    const Status place = Enroll(next->id(), other.weighted() ? std::optional(1.0) : std::nullopt);
+    if (place.ok()) continue;
+    std::for_each(clients.begin(), next, [&](const auto& client) { Forget(client.id()); });
+    return IsBadInput(place) ? At(place, "client ", Quote(next->id())) : place;
+  }
+  for (const auto& client : clients)
+    Count({{client.id(), client.weight()}, {client.sides().begin(), client.sides().end()}});
+  for (const auto& client : other.rejected()) rejected_.push_back({client.id(), client.reason()});
+  return OkStatus();
 }
 
 StatusOr<Totals> Roster::totals() const {
@@ -64,7 +129,7 @@ StatusOr<Totals> Roster::totals() const {
 }
 
 void Roster::MoveListsTo(RoundResult& result) {
-  for (auto& [place, client] : accepted_) result.accepted.push_back(std::move(client));
+  for (auto& [place, entry] : accepted_) result.accepted.push_back(std::move(entry.client));
   result.rejected = std::move(rejected_);
 }
 

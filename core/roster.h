@@ -3,14 +3,17 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/round.h"
 
 namespace aggrex {
+
+// Why a client is bad whose id is in the round already.
+Status RepeatedClient();
 
 // Not thread-safe.
 class Roster {
@@ -32,17 +35,30 @@ class Roster {
   // Counts an enrolled client whose blocks have all been read.
   void Accept(const Client& client);
 
+  size_t accepted() const { return accepted_.size(); }
+
+  // The accepted and rejected clients, as a stored::Roster.
+  StatusOr<std::string> Save() const;
+  // Adds saved clients after those that are here. On an error nothing changes.
+  Status Merge(std::string_view saved);
+
   // Fails if no client was accepted.
   StatusOr<Totals> totals() const;
   void MoveListsTo(RoundResult& result);
 
  private:
+  struct Entry {
+    RoundResult::Accepted client;
+    std::vector<double> sides;  // NaN where none was reported.
+  };
+  void Count(Entry entry);
+
   const Pipeline& pipeline_;
   BadClients bad_clients_;
   std::optional<bool> weighted_;
   std::map<std::string, size_t> places_;
   size_t arrivals_ = 0;
-  std::map<size_t, RoundResult::Accepted> accepted_;
+  std::map<size_t, Entry> accepted_;
   std::vector<RoundResult::Rejected> rejected_;
   kernels::ScalarSum weight_;
   std::vector<Tally> sides_;

@@ -2,14 +2,18 @@
 // written before the next, so memory does not follow the model. A client found bad on the way makes
 // the round start over without it. Clients that are taken one at a time are checked first, and then
 // folded in batches into accumulators that hold the whole model.
+//
+// The members of a team stream side by side, and decide together whether to start over.
 #include "core/round.h"
 
 #include <algorithm>
 #include <mutex>
 
+#include "core/block_pass.h"
 #include "core/roster.h"
 #include "core/round_setup.h"
 #include "core/spill.h"
+#include "core/team_round.h"
 #include "core/text.h"
 
 namespace aggrex {
@@ -37,11 +41,12 @@ class Round::Impl {
         pipeline_(*setup_->pipeline),
         process_(pipeline_.process()),
         context_(setup_->context),
-        executor_(*context_.executor),
+        team_(setup_->options.team),
         cohort_(pipeline_.Any(&Traits::cohort) != nullptr),
         roster_(pipeline_, setup_->options.bad_clients),
         store_(cohort_ ? setup_->options.memory_budget : SIZE_MAX) {
     context_.next_state = context_.state;
+    if (team_ && cohort_) split_.emplace(*team_, context_, pipeline_.blocks().size());
   }
 
   const RoundSetup& setup() const { return *setup_; }
@@ -53,6 +58,7 @@ class Round::Impl {
   }
 
   Status Receive(Delivery delivery, bool message, bool now) {
+    if (now && team_) return BadUsage("the members of a team can only Add their clients");
     const int64_t start = delivery.start_round.value_or(context_.number);
     if (start < context_.number && !setup_->options.deltas) {
       return BadUsage("client ", Quote(delivery.id),
@@ -85,23 +91,58 @@ class Round::Impl {
     return OkStatus();
   }
 
-  StatusOr<RoundResult> Finish(Sink& output) {
+  Status Receive(Part part) {
     const std::lock_guard lock(mutex_);
-    AGGREX_TRY(std::exchange(ended_, BadUsage("the round is finished")));
-    if (batch_.empty() && resident_.empty()) {
-      AGGREX_TRY(Stream(output));
-    } else {
-      for (Arrival& arrival : waiting_) AGGREX_TRY(Take(std::move(arrival)));
-      AGGREX_TRY(ReportBlocks(batch_, output));
-      AGGREX_TRY(LateVerdict());
-    }
+    AGGREX_TRY(ended_);
+    if (cohort_) return BadUsage(part.name, ": this pipeline must see every client by itself");
+    AGGREX_TRY(At(roster_.Merge(std::exchange(part.roster, {})), part.name));
+    may_search_ = false;
+    parts_.push_back(std::move(part));
+    return OkStatus();
+  }
+
+  StatusOr<RoundResult> Finish(Sink& output) {
+    if (setup_->options.sums_only) return BadUsage("this round can only end in a partial");
+    const std::lock_guard lock(mutex_);
+    AGGREX_TRY(End([&](const BlockPass& pass, size_t counted) {
+      if (split_) return split_->LastPass([&] { return pass.ReportByCoordinates(output); });
+      if (counted == 0) return OkStatus();
+      return team_ ? pass.ReportByClients(counted, output) : pass.Report(counted, output);
+    }));
+    if (team_ && !team_->leads()) return RoundResult();
     AGGREX_ASSIGN(const Totals totals, roster_.totals());
     AGGREX_ASSIGN(RoundResult result, setup_->Conclude(totals));
     roster_.MoveListsTo(result);
     return result;
   }
 
+  StatusOr<RoundResult> FinishSums(SaveSum save, std::string& roster) {
+    if (cohort_) return BadUsage("this pipeline must see every client by itself");
+    const std::lock_guard lock(mutex_);
+    AGGREX_TRY(End([&](const BlockPass& pass, size_t) { return pass.Save(save); }));
+    if (team_ && !team_->leads()) return RoundResult();
+    AGGREX_ASSIGN(roster, roster_.Save());
+    RoundResult result{
+        .round = context_.number, .spec = pipeline_.spec().ToString(), .seed = context_.seed};
+    roster_.MoveListsTo(result);
+    return result;
+  }
+
  private:
+  // What becomes of the sums, which hold `counted` clients.
+  using Ending = absl::FunctionRef<Status(const BlockPass&, size_t counted)>;
+
+  Status End(Ending ending) {
+    AGGREX_TRY(std::exchange(ended_, BadUsage("the round is finished")));
+    if (batch_.empty() && resident_.empty()) return Stream(ending);
+    for (Arrival& arrival : waiting_) AGGREX_TRY(Take(std::move(arrival)));
+    AGGREX_TRY(ending({*setup_, batch_, parts_, resident_}, roster_.accepted()));
+    return LateVerdict();
+  }
+
+  // The sum of `own` over the members of a team that splits the clients.
+  StatusOr<int64_t> Total(int64_t own) const { return team_ && !cohort_ ? team_->Sum(own) : own; }
+
   // Reads a client into the store. A cohort reducer's then waits there, as a message.
   Status Take(Arrival arrival) {
     Client& client = arrival.client;
@@ -109,7 +150,7 @@ class Round::Impl {
       if (!arrival.worked) AGGREX_TRY(process_.Work(context_, {&client, 1}));
       if (!cohort_ && !client.rejected()) AGGREX_TRY(process_.Admit(context_, {&client, 1}));
       if (client.rejected()) return OkStatus();
-      AGGREX_ASSIGN(ValuePtr kept, store_.Keep(client, pipeline_.blocks(), executor_));
+      AGGREX_ASSIGN(ValuePtr kept, store_.Keep(client, pipeline_.blocks(), *context_.executor));
       client.set_value(std::move(kept));
       return OkStatus();
     }();
@@ -138,11 +179,8 @@ class Round::Impl {
     for (size_t i = resident_.size(); i < blocks.size(); ++i) {
       resident_.push_back(process_.Zero(context_, blocks[i], resident_memory_));
     }
-    AGGREX_TRY(executor_.ForEach(blocks.size(), [&](size_t i, Arena& scratch) {
-      return Fold(blocks[i], *resident_[i], batch_, scratch);
-    }));
+    AGGREX_TRY((BlockPass{*setup_, batch_}.Accumulate(resident_)));
     AGGREX_TRY(LateVerdict());
-    folded_ += batch_.size();
     batch_.clear();
     return OkStatus();
   }
@@ -155,82 +193,52 @@ class Round::Impl {
                : Failure("client ", Quote(bad->id()), ": ", bad->verdict().message());
   }
 
-  Status Fold(const Block& block, Accumulator& total, std::span<const Client> clients,
-              Arena& scratch) const {
-    const Arena::Scope scope(scratch);
-    if (cohort_) return total.Accumulate(clients, scratch);
-    return executor_.Fold([&](Arena& memory) { return process_.Zero(context_, block, memory); },
-                          total, clients, scratch);
-  }
-
-  // Steps 4 to 7 for every block. Every client is read to its end even after an error, because a
-  // bad one found later may be the error's cause.
-  Status ReportBlocks(std::span<const Client> clients, Sink& output) const {
-    const std::span<const Block> blocks = pipeline_.blocks();
-    std::vector<Status> reports(blocks.size());
-    AGGREX_TRY(executor_.ForEach(blocks.size(), [&](size_t i, Arena& scratch) {
-      const Block& block = blocks[i];
-      const AccumulatorPtr own =
-          resident_.empty() ? process_.Zero(context_, block, scratch) : nullptr;
-      Accumulator& total = own ? *own : *resident_[i];
-      AGGREX_TRY(Fold(block, total, clients, scratch));
-      if (AnyRejected(clients)) return OkStatus();
-      Aggregate aggregate;
-      if (block.is_float()) {
-        aggregate.floats = scratch.Allocate<double>(block.size);
-      } else {
-        aggregate.integers = scratch.Allocate<Int128>(block.size);
-      }
-      reports[i] = total.Report(aggregate, scratch);
-      // NotFound says that nothing was contributed. Where clients may leave tensors out, the base's
-      // then stay.
-      if (absl::IsNotFound(reports[i]) && setup_->options.base &&
-          !pipeline_.options().groups.empty()) {
-        aggregate.unchanged = true;
-        reports[i] = OkStatus();
-      }
-      if (reports[i].ok())
-        reports[i] = setup_->Emit(block, aggregate, folded_ + clients.size(), output, scratch);
-      return OkStatus();
-    }));
-    for (const Status& report : reports) AGGREX_TRY(report);
-    return OkStatus();
-  }
-
-  Status Stream(Sink& output) {
+  Status Stream(Ending ending) {
     // Work takes the clients that need it from the front.
     std::ranges::stable_sort(waiting_, {}, &Arrival::worked);
-    while (!waiting_.empty()) {
+    for (;;) {
       std::vector<Client> clients;
       clients.reserve(waiting_.size());
       for (const Arrival& arrival : waiting_) clients.push_back(arrival.client);
-      const Status attempt = Attempt(clients, output);
+      const auto run = [&] { return Attempt(clients, ending); };
+      const Status attempt = split_  ? split_->Attempt(clients, run)
+                             : team_ ? team_->Settle(run())
+                                     : run();
       if (absl::IsCancelled(attempt)) return attempt;
 
       AGGREX_ASSIGN(const bool found, FindSharedInfinities());
-      if (!found && !AnyRejected(clients)) {
+      AGGREX_ASSIGN(const int64_t spoiled, Total(AnyRejected(clients)));
+      if (!found && spoiled == 0) {
         AGGREX_TRY(attempt);
         AGGREX_TRY(ExpelRejected());
         for (const Client& client : clients) roster_.Accept(client);
-        break;
+        return GatherRosters();
       }
       if (!found) AGGREX_TRY(ExpelRejected());
       AGGREX_TRY(StartOver());
     }
-    return OkStatus();
   }
 
   // Stops early where a client is rejected. Those that Work rejects and that may be skipped have
   // touched nothing yet, and are taken out of `clients`.
-  Status Attempt(std::vector<Client>& clients, Sink& output) {
+  Status Attempt(std::vector<Client>& clients, Ending ending) {
     const size_t unworked = std::ranges::count(waiting_, false, &Arrival::worked);
     if (unworked > 0) AGGREX_TRY(process_.Work(context_, std::span(clients).first(unworked)));
-    if (AnyRejected(clients) && setup_->options.bad_clients == BadClients::kFail) return OkStatus();
-    std::erase_if(clients, std::mem_fn(&Client::rejected));
-    if (clients.empty()) return OkStatus();
+    if (setup_->options.bad_clients == BadClients::kSkip)
+      std::erase_if(clients, std::mem_fn(&Client::rejected));
+    if (cohort_ && clients.empty()) return OkStatus();
     if (cohort_) std::ranges::sort(clients, {}, &Client::id);
-    AGGREX_TRY(process_.Admit(context_, clients));
-    return AnyRejected(clients) ? OkStatus() : ReportBlocks(clients, output);
+    if (!AnyRejected(clients)) AGGREX_TRY(process_.Admit(context_, clients));
+    AGGREX_ASSIGN(const int64_t spoiled, Total(AnyRejected(clients)));
+    if (spoiled > 0) return OkStatus();
+    AGGREX_ASSIGN(const int64_t counted, Total(roster_.accepted() + clients.size()));
+    return ending({*setup_, clients, parts_}, counted);
+  }
+
+  Status GatherRosters() {
+    if (!team_ || cohort_) return OkStatus();
+    return team_->Reduce([&] { return roster_.Save(); },
+                         [&](std::string_view saved) { return roster_.Merge(saved); });
   }
 
   Status ExpelRejected() {
@@ -258,14 +266,17 @@ class Round::Impl {
   // since that would release something of the clients without noise.
   StatusOr<bool> FindSharedInfinities() {
     const RoundOptions& options = setup_->options;
-    if (options.base || options.like || pipeline_.Any(&Traits::adds_noise) || !may_search_ ||
-        std::ranges::none_of(waiting_, [](const Arrival& a) { return a.client.non_finite(); })) {
+    if (options.base || options.like || options.sums_only || pipeline_.Any(&Traits::adds_noise))
       return false;
-    }
+    const auto non_finite = [](const Arrival& arrival) { return arrival.client.non_finite(); };
+    AGGREX_ASSIGN(const int64_t met,
+                  Total(may_search_ && std::ranges::any_of(waiting_, non_finite)));
+    if (met == 0) return false;
     may_search_ = false;
     std::vector<Client> models;
     for (const Arrival& arrival : waiting_) models.push_back(arrival.client.Detached());
-    AGGREX_ASSIGN(setup_->infinities, Infinities::Find(executor_, pipeline_.blocks(), models));
+    AGGREX_ASSIGN(setup_->infinities, Infinities::Find(*context_.executor, pipeline_.blocks(),
+                                                       models, cohort_ ? nullptr : team_));
     return !setup_->infinities.runs.empty();
   }
 
@@ -273,18 +284,19 @@ class Round::Impl {
   const Pipeline& pipeline_;
   const Process& process_;
   RoundContext& context_;
-  Executor& executor_;
+  Team* const team_;
   const bool cohort_;
+  std::optional<CoordinateSplit> split_;
 
   std::mutex mutex_;
   Status ended_;
   Roster roster_;
   std::vector<Arrival> waiting_;
+  std::vector<Part> parts_;
   bool may_search_ = true;  // For infinities: once, and only among models that are still readable.
 
   BlockStore store_;
   std::vector<Client> batch_;
-  size_t folded_ = 0;
   Arena resident_memory_;
   std::vector<AccumulatorPtr> resident_;
 };
@@ -292,6 +304,7 @@ class Round::Impl {
 StatusOr<std::unique_ptr<Round>> Round::Start(PipelinePtr pipeline, const State& state,
                                               RoundOptions options) {
   AGGREX_ASSIGN(auto setup, RoundSetup::Prepare(std::move(pipeline), state, std::move(options)));
+  if (Team* team = setup->options.team) AGGREX_TRY(AlignWithLeader(*team, *setup));
   return std::make_unique<Round>(std::move(setup));
 }
 
@@ -306,7 +319,11 @@ Status Round::Add(Delivery delivery) {
 Status Round::Take(Delivery delivery) {
   return impl_->Receive(std::move(delivery), /*message=*/true, /*now=*/true);
 }
+Status Round::Add(Part part) { return impl_->Receive(std::move(part)); }
 StatusOr<RoundResult> Round::Finish(Sink& output) { return impl_->Finish(output); }
+StatusOr<RoundResult> Round::FinishSums(SaveSum save, std::string& roster) {
+  return impl_->FinishSums(save, roster);
+}
 const RoundSetup& Round::setup() const { return impl_->setup(); }
 
 }  // namespace aggrex

@@ -6,12 +6,16 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/checkpoint.h"
 #include "core/pipeline.h"
 
 namespace aggrex {
+
+class Team;
 
 inline constexpr size_t kMaxClients = 4'000'000;
 // A weight is zero or lies between these.
@@ -38,6 +42,11 @@ struct RoundOptions {
   // Called before each task, from any thread, with the tasks begun and the total of the current
   // pass. An error ends the round with that error.
   std::function<Status(size_t done, size_t total)> progress;
+  // The round ends in FinishSums, so it needs no base unless it is given models.
+  bool sums_only = false;
+  // With the executor's team, all members start and finish the round together, and Add the clients
+  // that are their own or, for a cohort reducer, all. The leader gets the output and the result.
+  Team* team = nullptr;
 };
 
 struct Input {
@@ -51,10 +60,16 @@ struct Input {
 };
 
 struct RoundResult {
+  // Of a client's float tensors, less the base's if there is one.
+  struct Agreement {
+    double norm = 0;
+    double cosine = 0;  // With the same of the result; NaN if either is zero or not finite.
+  };
   struct Accepted {
     std::string id;
     std::optional<double> weight;
     std::shared_ptr<const Record> next_state;
+    std::optional<Agreement> agreement;  // See MeasureAgreement.
   };
   struct Rejected {
     std::string id;
@@ -100,8 +115,21 @@ class Round {
   Status Add(Delivery delivery);
   Status Take(Delivery delivery);
 
+  // Clients that were summed elsewhere; see core/partial.h. A part is not a client, so whatever is
+  // wrong with it is an error under BadClients::kSkip too. One that is refused leaves no trace.
+  struct Part {
+    std::string name;
+    std::string roster;  // From FinishSums.
+    std::function<StatusOr<std::string_view>(const Block&, Arena& scratch)> read;
+  };
+  Status Add(Part part);
+
   // Writes every tensor of pipeline.type() to `output`. Called once.
   StatusOr<RoundResult> Finish(Sink& output);
+  // Instead of Finish: stops before the report step, and gives a Part's content. The sums come in
+  // block order, and again from block 0 if the round starts over. The result only lists clients.
+  using SaveSum = absl::FunctionRef<Status(const Block&, std::string_view sum)>;
+  StatusOr<RoundResult> FinishSums(SaveSum save, std::string& roster);
 
   const RoundSetup& setup() const;
 

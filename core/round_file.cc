@@ -68,7 +68,7 @@ Status CheckParameters(const Record& given, const Record& prepared) {
 
 Status CheckBase(const RoundFile& round, const RoundOptions& options) {
   if (!options.base) {
-    if (!round.base_fingerprint) return OkStatus();
+    if (!round.base_fingerprint || options.sums_only) return OkStatus();
     return BadInput("the round was prepared with a base, so it needs that model as --base");
   }
   if (!round.base_fingerprint) return BadInput("the round was prepared without a base");

@@ -43,7 +43,7 @@ class WatchedExecutor final : public Executor {
 
 Status CheckOptions(const Pipeline& pipeline, const RoundOptions& options) {
   if (!options.executor) return BadUsage("a round needs an executor");
-  if (options.base) return OkStatus();
+  if (options.base || options.sums_only) return OkStatus();
   if (const StageInfo* stage = pipeline.Any(&Traits::needs_base)) {
     return BadUsage(stage->stage.label, " moves the base toward the clients, so it needs --base");
   }

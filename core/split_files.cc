@@ -3,9 +3,24 @@
 #include <filesystem>
 
 #include "core/message.h"
+#include "core/partial.h"
+#include "core/team.h"
 #include "core/text.h"
 
 namespace aggrex {
+namespace {
+
+Status AddInputs(const RoundFile& file, std::span<const std::string> paths, InputFiles& files,
+                 Round& round) {
+  const RoundSetup& setup = round.setup();
+  if (setup.options.team != nullptr && !setup.pipeline->Any(&Traits::cohort))
+    paths = setup.options.team->Share(paths.size()).of(paths);
+  std::vector<NamedBytes> inputs;
+  for (const std::string& path : paths) inputs.push_back({path, files.Open(path)});
+  return AddMessagesAndPartials(file, inputs, round);
+}
+
+}  // namespace
 
 Status CheckNotOverwritten(const std::vector<std::string>& inputs,
                            const std::vector<std::string>& outputs) {
@@ -45,23 +60,25 @@ StatusOr<RoundFile> ReadRoundFile(InputFiles& files, const std::string& path) {
   return round;
 }
 
-StatusOr<RoundResult> RunMessageRound(Registry& registry, const Job& job,
-                                      const std::string& round_path, JobFiles& files) {
-  AGGREX_TRY(CheckNotOverwritten({round_path}, {job.output, job.state, job.report}));
+StatusOr<RoundResult> RunMessageRound(Registry& registry, const Job& job, RoundOptions options,
+                                      JobFiles& files) {
+  AGGREX_TRY(CheckNotOverwritten({job.round}, {job.output, job.state, job.report}));
   InputFiles& inputs = files.reader().files();
-  AGGREX_ASSIGN(const RoundFile file, ReadRoundFile(inputs, round_path));
+  AGGREX_ASSIGN(const RoundFile file, ReadRoundFile(inputs, job.round));
+  if (options.team) AGGREX_TRY(options.team->CheckSame(absl::StrCat(file.id), "the round file"));
   AGGREX_ASSIGN(const PipelinePtr pipeline, file.BuildPipeline(registry));
   AGGREX_TRY(CheckOneMessage(*pipeline));
 
-  RoundOptions options{.bad_clients = job.bad_clients, .progress = job.progress};
-  AGGREX_ASSIGN(options.executor, MakeExecutor(registry, job.executor));
+  if (job.to_partial) {
+    AGGREX_ASSIGN(const auto round, StartPartial(file, pipeline, options));
+    AGGREX_TRY(AddInputs(file, job.inputs, inputs, *round));
+    return WritePartial(file, *round, [&] { return files.CreatePlainOutput(); });
+  }
   AGGREX_ASSIGN(const Reference base, OpenReference(files.reader(), job.base));
   options.base = base.model;
   AGGREX_ASSIGN(const State state, files.ReadState(*pipeline));
   AGGREX_ASSIGN(const auto round, file.Resume(pipeline, state, options));
-  for (const std::string& path : job.inputs) {
-    AGGREX_TRY(round->Add(OpenMessage(file, pipeline, path, inputs.Open(path))));
-  }
+  AGGREX_TRY(AddInputs(file, job.inputs, inputs, *round));
   AGGREX_ASSIGN(Sink * output,
                 files.CreateOutput(base.model ? base.reconciled.Plan(file.type) : file.output));
   return round->Finish(*output);

@@ -26,9 +26,9 @@ StatusOr<Reference> OpenReference(ModelReader& reader, const std::string& path);
 
 StatusOr<RoundFile> ReadRoundFile(InputFiles& files, const std::string& path);
 
-// Aggregates the messages in job.inputs into the output of `files`, which the caller commits. The
-// round and the messages fix the job's spec, ids, weights, deltas, buffers and seed.
-StatusOr<RoundResult> RunMessageRound(Registry& registry, const Job& job,
-                                      const std::string& round_path, JobFiles& files);
+// Aggregates the messages and partials in job.inputs into the output of `files`, which the caller
+// commits. job.round and the messages fix the job's spec, ids, weights, deltas, buffers and seed.
+StatusOr<RoundResult> RunMessageRound(Registry& registry, const Job& job, RoundOptions options,
+                                      JobFiles& files);
 
 }  // namespace aggrex

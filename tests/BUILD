@@ -5,10 +5,16 @@ exports_files([
     "run_pytest.sh",
 ])
 
+filegroup(
+    name = "samples",
+    srcs = glob(["samples/**"]),
+    visibility = ["//tests:__subpackages__"],
+)
+
 [
     aggrex_py_test(
         name = file.removesuffix(".py"),
-        data = glob(["samples/**"]),
+        data = [":samples"],
     )
     for file in glob(["*_test.py"])
 ]

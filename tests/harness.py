@@ -35,6 +35,15 @@ DTYPES = {
 }
 
 
+MPI_ON_LOOPBACK = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
+
+
+def mpiexec(ranks, program=None):
+    """The words that start `ranks` processes on this machine, given MPI_ON_LOOPBACK."""
+    program = program or Path(os.environ["AGGREX_ENV"], "bin/mpiexec")
+    return [program, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n", str(ranks)]
+
+
 def tensors(model):
     """Plain lists and numbers become float32; a bare array becomes the tensor `x`."""
     named = model if isinstance(model, dict) else {"x": model}

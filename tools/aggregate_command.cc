@@ -1,11 +1,13 @@
-// aggrex aggregate: one round on files.
+// aggrex aggregate and aggrex partial: a round on files, or a part of one.
 #include <cstdio>
 #include <memory>
 
 #include "core/descriptor.h"
+#include "core/executor.h"
 #include "core/job.h"
 #include "core/job_lists.h"
 #include "core/report.h"
+#include "core/team.h"
 #include "core/text.h"
 #include "tools/command.h"
 #include "tools/progress.h"
@@ -55,10 +57,16 @@ StatusOr<RoundResult> RunWithProgress(Registry& registry, Job& job) {
 }
 
 Status Aggregate(Registry& registry, const Arguments& arguments) {
-  AGGREX_ASSIGN(Job job, MakeJob(arguments));
+  // A team meets first, so that a list which one member cannot read ends all of them.
+  AGGREX_ASSIGN(const auto executor, MakeExecutor(registry, arguments.job.executor));
+  Team* const team = executor->team();
+  StatusOr<Job> made = MakeJob(arguments);
+  if (team != nullptr) AGGREX_TRY(team->End(made.status()));
+  AGGREX_ASSIGN(Job job, std::move(made));
   const bool print_report = job.report == "-";
   if (print_report) job.report.clear();
   AGGREX_ASSIGN(const RoundResult result, RunWithProgress(registry, job));
+  if (team != nullptr && !team->leads()) return OkStatus();
   std::fputs(Summary(result).c_str(), stderr);
   if (print_report &&
       (std::fputs(ReportJson(result).c_str(), stdout) < 0 || std::fflush(stdout) != 0)) {
@@ -67,7 +75,11 @@ Status Aggregate(Registry& registry, const Arguments& arguments) {
   return OkStatus();
 }
 
-Command Describe() {
+constexpr const char* kBadClientsHelp =
+    "fail: write nothing (the default); skip: leave them out and list them";
+constexpr const char* kExecutorHelp = "How the work is run (default: threads)";
+
+Command DescribeAggregate() {
   const auto arguments = std::make_shared<Arguments>();
   Job& job = arguments->job;
   return {
@@ -80,7 +92,7 @@ Command Describe() {
           {"-o,--output", &job.output, "The new model; its format follows its name", true},
           {"--spec", &arguments->spec, "The pipeline, or @FILE (default: mean)"},
           {"--round", &job.round,
-           "A round file from `aggrex prepare`; the inputs are then its clients' messages"},
+           "A round file from `aggrex prepare`; the inputs are then its messages and partials"},
           {"--weights", &arguments->weights,
            "600,400,50 in the order of the inputs, or a JSON file that maps id to weight (default: "
            "each file's num_examples metadata, or equal)"},
@@ -95,20 +107,38 @@ Command Describe() {
           {"--state", &job.state,
            "Server state: read if present, replaced when the round succeeds"},
           {"--seed", &job.seed, "Fixes the randomness of codecs (default: fresh)"},
-          {"--bad-clients", &arguments->bad_clients,
-           "fail: write nothing (the default); skip: leave them out and list them"},
+          {"--bad-clients", &arguments->bad_clients, kBadClientsHelp},
           {"--partial", &job.partial,
            "Clients may hold only some tensors; each is averaged over those who sent it"},
           {"--state-dict", &job.state_dict,
            "The key under which training checkpoints keep the model, where that is ambiguous"},
-          {"--executor", &job.executor, "How the work is run (default: threads)"},
+          {"--executor", &job.executor, kExecutorHelp},
           {"--report", &job.report, "A file for the round as JSON; - is standard output"},
       },
       [arguments](Registry& registry) { return Aggregate(registry, *arguments); },
   };
 }
 
-const bool kAdded = AddCommand(Describe());
+Command DescribePartial() {
+  const auto arguments = std::make_shared<Arguments>();
+  Job& job = arguments->job;
+  job.to_partial = true;
+  return {
+      "partial",
+      "Fold some of a round's messages and partials into one partial",
+      {
+          {"INPUT", &arguments->inputs, "Messages and partials. @FILE lists them, one a line",
+           true},
+          {"-o,--output", &job.output, "The partial", true},
+          {"--round", &job.round, "The round file from `aggrex prepare`", true},
+          {"--bad-clients", &arguments->bad_clients, kBadClientsHelp},
+          {"--executor", &job.executor, kExecutorHelp},
+      },
+      [arguments](Registry& registry) { return Aggregate(registry, *arguments); },
+  };
+}
+
+const bool kAdded = AddCommand(DescribeAggregate()) && AddCommand(DescribePartial());
 
 }  // namespace
 }  // namespace aggrex::cli

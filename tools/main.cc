@@ -55,7 +55,9 @@ struct Bind {
 
 int Exit(const Status& status) {
   if (status.ok()) return 0;
-  std::fprintf(stderr, "aggrex: %s\n", Printable(status.message()).c_str());
+  // Without a message, another process of the job tells of the error.
+  if (!status.message().empty())
+    std::fprintf(stderr, "aggrex: %s\n", Printable(status.message()).c_str());
   return IsBadUsage(status) ? 2 : 1;
 }
 

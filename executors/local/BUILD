@@ -2,10 +2,7 @@ load("//plugins:defs.bzl", "aggrex_plugin")
 
 aggrex_plugin(
     name = "local",
-    srcs = [
-        "local.cc",
-        "thread_pool.cc",
-        "thread_pool.h",
-    ],
+    srcs = ["local.cc"],
     config = "local.proto",
+    deps = ["//plugins/threads"],
 )

@@ -1,44 +1,12 @@
 // The executors that stay within one process.
 #include <algorithm>
-#include <atomic>
-#include <mutex>
 
-#include "core/executor.h"
 #include "core/plugin.h"
 #include "executors/local/local.pb.h"
-#include "executors/local/thread_pool.h"
+#include "plugins/threads/threads.h"
 
 namespace aggrex {
 namespace {
-
-constexpr int kMaxThreads = 1024;
-
-// Threads take tasks in order. Since a task is a block, they split coordinates, not clients.
-class Threads : public Executor {
- public:
-  explicit Threads(int count) : pool_(count - 1) {}
-
-  Status ForEach(size_t count, Task task) override {
-    if (count == 1) return RunTask(task, 0);
-    std::atomic<size_t> next = 0;
-    std::mutex mutex;
-    size_t failed_at = count;
-    Status failure;
-    pool_.Run([&] {
-      for (size_t index = next++; index < count; index = next++) {
-        Status status = RunTask(task, index);
-        if (status.ok()) continue;
-        next = count;
-        const std::lock_guard lock(mutex);
-        if (index < failed_at) std::tie(failed_at, failure) = std::pair(index, std::move(status));
-      }
-    });
-    return failure;
-  }
-
- private:
-  ThreadPool pool_;
-};
 
 // Groups of clients are summed apart and merged through their saved form, as separate machines
 // would. Ten clients in three groups are 4, 3 and 3.
@@ -72,7 +40,7 @@ Made MakeSequential(const SequentialConfig& /*config*/) { return std::make_share
 
 Made MakeThreads(const ThreadsConfig& config) {
   const int count = config.has_count() ? config.count() : UsableCores();
-  if (count < 1 || count > kMaxThreads) return BadUsage("count must be from 1 to ", kMaxThreads);
+  AGGREX_TRY(CheckThreadCount("count", count));
   return std::make_shared<Threads>(count);
 }
 

@@ -1,7 +1,7 @@
 """Fast, reproducible aggregation of federated-learning updates."""
 
 from aggrex._errors import Error, InputError, RoundError, UsageError
-from aggrex._exchange import Broadcast, ClientState, broadcast, encode, receive
+from aggrex._exchange import Broadcast, ClientState, broadcast, encode, partial, receive
 from aggrex._native import State
 from aggrex._native import version as __version__
 from aggrex._process import Process, aggregate
@@ -26,5 +26,6 @@ __all__ = [
     "aggregate",
     "broadcast",
     "encode",
+    "partial",
     "receive",
 ]

@@ -1,12 +1,14 @@
-"""What crosses between processes: a client's encoded message, and the server's broadcast."""
+"""What crosses between processes: a client's message, a partial, and the server's broadcast."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, SupportsFloat
 
 from aggrex import _native, _options
 from aggrex._arrays import as_dict, template_of
+from aggrex._errors import UsageError
 from aggrex._native import State
-from aggrex._options import Buffers, Model, Path
+from aggrex._options import BadClients, Buffers, Model, Path
 from aggrex._result import Result
 
 
@@ -65,6 +67,32 @@ def encode(
     if isinstance(client_state, ClientState) and kept is not None:
         client_state.data = kept
     return message
+
+
+def partial(
+    announcement: bytes,
+    inputs: Iterable[bytes],
+    *,
+    bad_clients: BadClients = "fail",
+    executor: str = _native.default_executor,
+) -> bytes:
+    """Folds messages and partials into one partial, for `Round.add_partial` or another `partial`.
+
+    Args:
+        announcement: the server's `Round.announcement`, or the bytes of a round file.
+        inputs: what `encode` and `partial` gave.
+        bad_clients: "fail" raises InputError; "skip" passes the client on to the server's list.
+        executor: where the steps run, such as "threads(count=2)".
+    """
+    if isinstance(inputs, bytes):
+        raise UsageError("inputs must be a list of messages and partials, not one")
+    return _native.partial(
+        bytes(announcement),
+        [bytes(memoryview(item)) if not isinstance(item, bytes) else item for item in inputs],
+        _opened(None),
+        _options.skips(bad_clients),
+        _options.executor(executor),
+    )
 
 
 def broadcast(

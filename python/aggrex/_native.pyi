@@ -105,6 +105,7 @@ class Round:
     def add_message(
         self, message: bytes, name: str, vouched: bool, weight: float | None, defer: bool, /
     ) -> None: ...
+    def add_partial(self, partial: bytes, name: str, /) -> None: ...
     def finish(self, cohort: Cohort, files: Files | None, /) -> tuple[Output | None, Outcome]: ...
     def close(self) -> None: ...
 
@@ -155,6 +156,15 @@ def encode(
     executor: Executor,
     /,
 ) -> tuple[bytes, bytes | None]: ...
+def partial(
+    announcement: bytes,
+    inputs: list[bytes],
+    models: Cohort,
+    skip: bool,
+    executor: Executor,
+    /,
+) -> bytes: ...
+def check_foldable(pipeline: Pipeline, /) -> None: ...
 def broadcast(
     codecs: str,
     model: Cohort,

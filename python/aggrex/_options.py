@@ -46,6 +46,16 @@ def skips(bad_clients: BadClients) -> bool:
     return bad_clients == "skip"
 
 
+def client_list(clients: Iterable[Model]) -> list[Model]:
+    if type(clients) is not list:
+        if isinstance(clients, Mapping) or is_path(clients):
+            raise UsageError("clients must be a list of models, not one model")
+        clients = list(clients)
+    if not clients:
+        raise UsageError("there are no clients")
+    return clients
+
+
 def weight_list(
     weights: Weights, ids: list[str] | None, clients: list[Model]
 ) -> list[float] | None:

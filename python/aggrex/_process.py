@@ -1,13 +1,13 @@
 """Rounds at the server: all clients at once, or as they arrive."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from aggrex import _native, _options
 from aggrex._arrays import template_of
 from aggrex._errors import UsageError
 from aggrex._native import State
-from aggrex._options import BadClients, Buffers, Model, Path, Weights, is_path
+from aggrex._options import BadClients, Buffers, Model, Path, Weights
 from aggrex._result import Result
 from aggrex._round import Round, begin_announced, begin_plain, starting_state, value_of
 
@@ -71,12 +71,7 @@ class Process:
         report: Path | None = None,
     ) -> Result:
         """Runs one round on clients that are read in place. See `aggregate` for the options."""
-        if type(clients) is not list:
-            if isinstance(clients, Mapping) or is_path(clients):
-                raise UsageError("clients must be a list of models, not one model")
-            clients = list(clients)
-        if not clients:
-            raise UsageError("there are no clients")
+        clients = _options.client_list(clients)
         names = None if ids is None else list(map(str, ids))
         numbers = _options.weight_list(weights, names, clients)
         reference = self._like if base is None else base

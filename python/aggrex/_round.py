@@ -179,3 +179,10 @@ class Round(OpenRound):
         name = str(position if client is None else client)
         known = None if weight is None else float(weight)
         self._round.add_message(bytes(message), name, client is not None, known, defer)
+
+    def add_partial(self, partial: bytes) -> None:
+        """Adds what `aggrex.partial` gave, which is read in `finish`.
+
+        One that is foreign, or repeats a client, raises InputError under "skip" too.
+        """
+        self._round.add_partial(bytes(partial), str(next(self._positions)))

@@ -6,6 +6,7 @@
 #include "core/adapters.h"
 #include "core/cohort.h"
 #include "core/message.h"
+#include "core/partial.h"
 #include "core/report.h"
 #include "core/text.h"
 #include "nanobind/stl/optional.h"
@@ -66,6 +67,17 @@ class SharedRound {
         delivery = {name, weight, [cause] { return cause; }};
       }
       return defer ? round_->Add(std::move(delivery)) : round_->Take(std::move(delivery));
+    });
+  }
+
+  void AddPartial(nb::bytes partial, const std::string& name) {
+    const ByteSourcePtr source = FromBytes(std::move(partial));
+    WithoutGil([&] {
+      const std::shared_lock lock(mutex_);
+      if (!round_) return Over();
+      if (!file_) return NotAnnounced();
+      AGGREX_ASSIGN(Round::Part part, OpenPartial(*file_, *pipeline_, name, source));
+      return round_->Add(std::move(part));
     });
   }
 
@@ -130,6 +142,7 @@ const bool kAdded = AddBinder([](nb::module_& module) {
       .def("add", &SharedRound::Add)
       .def("add_message", &SharedRound::AddMessage, nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none(), nb::arg())
+      .def("add_partial", &SharedRound::AddPartial)
       .def("finish", &SharedRound::Finish, nb::arg(), nb::arg().none())
       .def("close", &SharedRound::Close);
 });

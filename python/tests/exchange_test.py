@@ -95,3 +95,22 @@ def test_stateful_broadcast_converges_and_a_missed_one_is_noticed():
         aggrex.receive(sent.message, first)
     catch_up = aggrex.broadcast("quantize(bits=8)", None, state=sent.state, full=True)
     np.testing.assert_array_equal(aggrex.receive(catch_up.message)["layer.w"], w(held))
+
+
+@pytest.mark.parametrize("direct", [0, 10])
+def test_partials_give_the_one_process_bits(direct):
+    base, *clients = models(5 + direct)
+    process = aggrex.Process(SPEC, like=base)
+    round_ = process.prepare(process.initialize(), base=base, seed=5)
+    told = round_.announcement
+    messages = [aggrex.encode(told, c, client=i, base=base) for i, c in enumerate(clients)]
+    site = aggrex.partial(told, messages[:2])
+    round_.add_partial(aggrex.partial(told, [messages[2], site, messages[3]]))
+    with pytest.raises(aggrex.InputError, match="client '0': it is repeated"):
+        round_.add_partial(site)
+    for message in messages[4:]:
+        round_.add_message(message)
+    expected = aggrex.aggregate(SPEC, clients, base=base, seed=5)
+    result = round_.finish()
+    assert w(result.value).tobytes() == w(expected.value).tobytes()
+    assert result.measurements == expected.measurements

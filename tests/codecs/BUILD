@@ -2,6 +2,8 @@ load("//plugins:defs.bzl", "aggrex_plugin")
 load("//tests:defs.bzl", "aggrex_py_test")
 load("//tests/fuzz:defs.bzl", "aggrex_fuzzer")
 
+exports_files(["rounds.py"])
+
 aggrex_plugin(
     name = "counting",
     srcs = ["counting.cc"],

@@ -4,6 +4,7 @@ bin/aggrex
 lib/libaggrex_core.so
 lib/aggrex/*.so          the plugins
 lib/aggrex/deps/         other projects' libraries, apart so that they shadow none of the system's
+lib/aggrex/mpi/          MPICH, which LD_LIBRARY_PATH can replace
 """
 
 import json
@@ -15,6 +16,8 @@ from pathlib import Path
 
 ENVIRONMENT = Path(os.environ["AGGREX_ENV"])
 DEPS = Path("lib/aggrex/deps")
+MPI = Path("lib/aggrex/mpi")
+_MPI_PLUGIN = Path("lib/aggrex/libaggrex_mpi.so")
 
 _LICENSES = Path("tools/package/licenses")
 # Header-only libraries leave no trace in the files that they are compiled into.
@@ -49,29 +52,41 @@ class Bundle:
         self._system = system
         self.add(Path("tools/aggrex"), Path("bin/aggrex"))
         for built in sorted(Path("lib/aggrex").glob("*.so")):
-            self.add(built, built)
+            if built != _MPI_PLUGIN:
+                self.add(built, built)
         self.add(Path("core/libaggrex_core.so"), Path("lib/libaggrex_core.so"))
         self._add_libraries(_plugin_libraries())
 
-    def add(self, source: Path, place: Path) -> None:
-        """Copies a binary and what it needs, and makes it look for those beside itself."""
+    def add_mpi(self) -> None:
+        """Call last: libraries that nothing else needs go apart, away from a cluster's own MPI."""
+        self.add(_MPI_PLUGIN, _MPI_PLUGIN, MPI)
+        for program in "mpiexec", "hydra_pmi_proxy":
+            self.add(ENVIRONMENT / "bin" / program, MPI / program, MPI)
+
+    def add(self, source: Path, place: Path, deps: Path = DEPS) -> None:
+        """Copies a binary, and what it needs into `deps`, and makes it look for those there."""
         target = self.root / place
         target.parent.mkdir(parents=True, exist_ok=True)
         tool("x86_64-conda-linux-gnu-strip", "--strip-unneeded", "-o", target, source)
         target.chmod(0o755)
         # The loader tries these in order for each library, and most are in DEPS.
-        folders = [os.path.relpath(folder, place.parent) for folder in (DEPS, "lib")]
+        folders = [
+            os.path.relpath(folder, place.parent)
+            for folder in dict.fromkeys((deps, DEPS, Path("lib")))
+        ]
         search = ":".join(f"$ORIGIN/{folder}" for folder in folders)
-        tool("patchelf", "--force-rpath", "--set-rpath", search, target)
+        # LD_LIBRARY_PATH comes before a RUNPATH, and after an RPATH.
+        kind = [] if place == _MPI_PLUGIN else ["--force-rpath"]
+        tool("patchelf", *kind, "--set-rpath", search, target)
         self.binaries.append(target)
-        self._add_libraries(tool("patchelf", "--print-needed", target))
+        self._add_libraries(tool("patchelf", "--print-needed", target), deps)
 
-    def _add_libraries(self, names: Iterable[str]) -> None:
+    def _add_libraries(self, names: Iterable[str], deps: Path = DEPS) -> None:
         for name in names:
             source = ENVIRONMENT / "lib" / name
             if source.exists() and name not in self.libraries and not name.startswith(self._system):
                 self.libraries.add(name)
-                self.add(source, DEPS / name)
+                self.add(source, deps / name, deps)
 
     def write_licenses(self, folder: Path, *more: str) -> None:
         """Copies the licence of each package that is in the tree. A missing one is an error."""

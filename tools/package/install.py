@@ -10,7 +10,9 @@ from tools.package.bundle import Bundle, user_path
 
 
 def _stage(root: Path) -> None:
-    Bundle(root).write_licenses(root / "share/licenses/aggrex")
+    bundle = Bundle(root)
+    bundle.add_mpi()
+    bundle.write_licenses(root / "share/licenses/aggrex")
     for pattern in ("*/**/*.h", "*/*.proto"):
         for header in Path().glob(pattern):
             if header.parts[0] != "external":

@@ -20,9 +20,10 @@ def tree(tmp_path_factory):
     return (folder / "first").rename(folder / "moved here")
 
 
-def aggregate(tree, folder, spec, **env):
+def aggregate(tree, folder, spec, launcher=(), **env):
     inputs = [harness.save(folder / f"{v}.safetensors", np.full(4096, v, "f4")) for v in (1, 3)]
-    command = [tree / "bin/aggrex", "aggregate", "--deltas", "--spec", spec]
+    command = [*launcher, tree / "bin/aggrex", "aggregate", "--deltas", "--spec", spec]
+    command += ["--executor", "mpi"] if launcher else []
     command += ["-o", folder / "out.safetensors", *inputs]
     return subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True)
 
@@ -61,6 +62,35 @@ def test_a_missing_plugin_fails_only_the_specs_that_name_it(tree, tmp_path):
         aside.rename(library)
     assert refused.returncode == 2
     assert "drive" in refused.stderr
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_mpi_is_the_bundled_one_unless_the_library_path_has_another(tree, tmp_path, replaced):
+    home = tree / "lib/aggrex/mpi"
+    env = harness.MPI_ON_LOOPBACK | {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": "loaded"}
+    launcher = harness.mpiexec(2, home / "mpiexec")
+    if replaced:
+        home = env["LD_LIBRARY_PATH"] = Path(os.environ["AGGREX_ENV"], "lib")
+    done = aggregate(tree, tmp_path, "mean", launcher, **env)
+    assert done.returncode == 0, done.stderr
+    assert set(harness.load(tmp_path / "out.safetensors")["x"]) == {2}
+    log = "".join(path.read_text() for path in tmp_path.glob("loaded.*"))
+    loaded = re.findall(r"calling init: (.*)/lib(?:mpi|fabric)\.so", log)
+    assert [Path(folder).resolve() for folder in loaded] == [home.resolve()] * 4
+
+
+def test_a_machine_without_mpi_loses_only_that_plugin(tree, tmp_path):
+    library = tree / "lib/aggrex/mpi/libmpi.so.12"
+    whole = library.rename(tmp_path / "aside")
+    library.touch()  # Unlike a missing one, it keeps the loader from finding the system's.
+    try:
+        listed = subprocess.check_output([tree / "bin/aggrex", "plugins"], env={}, text=True)
+        assert aggregate(tree, tmp_path, "mean").returncode == 0
+        refused = aggregate(tree, tmp_path, "mean", ["/usr/bin/env"])
+    finally:
+        whole.replace(library)
+    assert re.fullmatch(r"(?s).*median.*Not loadable\n  plugin 'mpi'[^\n]*\n\n[^\n]*\n", listed)
+    assert refused.returncode == 2 and "libmpi.so.12" in refused.stderr
 
 
 def test_headers_include_only_what_is_installed(tree):

@@ -1,4 +1,4 @@
-#include "executors/local/thread_pool.h"
+#include "plugins/threads/thread_pool.h"
 
 #include <sched.h>
 #include <unistd.h>

@@ -1,0 +1,11 @@
+load("//plugins:defs.bzl", "aggrex_plugin")
+
+aggrex_plugin(
+    name = "mpi",
+    srcs = ["mpi.cc"],
+    config = "mpi.proto",
+    deps = [
+        "//plugins/threads",
+        "@deps//:mpi",
+    ],
+)
