@@ -67,6 +67,7 @@ def main() -> int:
             print(done.stdout or done.stderr, flush=True)
         return done.returncode == 0
 
+    os.nice(19)
     files = sys.argv[1:] or output_of("git", "ls-files", "*.cc").split()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(passes, files))

@@ -61,70 +61,155 @@ HWY_INLINE hn::Vec<D> RaiseHeads(D ints, const Bins& sum, size_t i, bool empty, 
   return hn::Sub(top, old_top);
 }
 
-// A vector of each term is held in registers: first the largest product chooses the bins, and then
-// the products are deposited. The sweep has been padded to kTerms.
+// Adds a sweep, padded to kTerms, to sums of 16- and 32-bit floats.
 template <size_t kTerms, typename T>
-bool SweepNarrow(const Bins sum, bool empty, const Sweep& padded) {
-  const hn::ScalableTag<float> floats;
-  const hn::RebindToSigned<decltype(floats)> ints;
-  const hn::RebindToUnsigned<decltype(floats)> words;
-  const Doubles doubles;
-  const Longs longs;
-  const Sweep sweep = padded;  // The compiler cannot tell that stores to the bins leave it alone.
-  const int32_t key = sweep.highest - 126 - kNarrowUnit;
-  float shares[kTerms];  // Each scale's power of two, relative to the highest.
-  for (size_t t = 0; t < kTerms; ++t)
-    shares[t] = std::ldexp(1.0F, sweep.exponents[t] - sweep.highest);
-  auto largest = hn::Zero(ints);
+class NarrowSweep {
+  using Floats = hn::ScalableTag<float>;
+  using Ints = hn::RebindToSigned<Floats>;
+  using IntVec = hn::Vec<Ints>;
 
-  ForVectors(floats, sum.size, [&](size_t i, size_t count) HWY_ATTR __attribute__((always_inline)) {
-    hn::Vec<decltype(floats)> values[kTerms];
+ public:
+  NarrowSweep(const Bins& sum, bool empty, const Sweep& sweep)
+      : sum_(sum), empty_(empty), sweep_(sweep), key_(sweep.highest - 126 - kNarrowUnit) {
+    for (size_t t = 0; t < kTerms; ++t)
+      shares_[t] = std::ldexp(1.0F, sweep.exponents[t] - sweep.highest);
+  }
+
+  // Neighbours nearly always have the same bins. Guessing so lets the products be split while the
+  // guess is checked. After a wrong guess, a stretch goes without.
+  HWY_INLINE bool Run() {
+    constexpr size_t kStretch = 256;
+    const size_t lanes = hn::Lanes(Ints());
+    bool finite = true;
+    for (size_t i = 0, stretch = lanes; i < sum_.size;) {
+      for (const size_t end = std::min(sum_.size, i + stretch); i < end; i += lanes)
+        finite &= AddAny(i, std::min(lanes, sum_.size - i));
+      const size_t guessed = i;
+      i = empty_ ? AddAlike<true>(i) : AddAlike<false>(i);
+      stretch = i - guessed < kStretch ? kStretch : lanes;
+    }
+    return finite;
+  }
+
+ private:
+  HWY_INLINE const T* Term(size_t t, size_t i) const {
+    return static_cast<const T*>(sweep_.data[t]) + i;
+  }
+
+  // The bits of the largest magnitude among the terms, each times its scale's power of two relative
+  // to the highest if kShared. The sign bit of `signs` is set if every term's is.
+  template <bool kShared>
+  HWY_INLINE IntVec Largest(size_t i, size_t count, IntVec& signs) const {
+    const Ints ints;
+    const hn::RebindToUnsigned<Floats> words;
     // As signed integers the bits find the largest positive float, and as unsigned the most
     // negative.
-    auto positive = hn::SignBit(ints);
+    signs = hn::SignBit(ints);
     auto negative = hn::Zero(words);
     HWY_UNROLL(8)
     for (size_t t = 0; t < kTerms; ++t) {
-      const T* from = static_cast<const T*>(sweep.data[t]) + i;
-      __builtin_prefetch(from + kPrefetchBytes / sizeof(T));
-      values[t] = LoadAs(floats, from, count);
-      const auto share = hn::Mul(values[t], hn::Set(floats, shares[t]));
-      positive = hn::Max(positive, hn::BitCast(ints, share));
-      negative = hn::Max(negative, hn::BitCast(words, share));
+      __builtin_prefetch(Term(t, i) + kPrefetchBytes / sizeof(T));
+      auto value = LoadAs(Floats(), Term(t, i), count);
+      if (kShared) value = hn::Mul(value, hn::Set(Floats(), shares_[t]));
+      signs = hn::Max(signs, hn::BitCast(ints, value));
+      negative = hn::Max(negative, hn::BitCast(words, value));
     }
-    const auto magnitude =
-        hn::Max(positive, hn::AndNot(hn::SignBit(ints), hn::BitCast(ints, negative)));
-    largest = hn::Max(largest, magnitude);
-    // A subnormal share may have been rounded, so all count as the smallest normal one.
-    auto top = BinOfLanes(
-        hn::Add(hn::Max(hn::ShiftRight<23>(magnitude), hn::Set(ints, 1)), hn::Set(ints, key)));
-    const auto raised = RaiseHeads(ints, sum, i, empty, top, positive);
-    // The upper half of the bits of 1.5 * 2^52 units of the upper bin.
-    const auto rounder = hn::MulAdd(top, hn::Set(ints, kBinBits << 20),
-                                    hn::Set(ints, (kNarrowUnit + 52 + 1023) << 20 | 1 << 19));
+    return hn::Max(signs, hn::AndNot(hn::SignBit(ints), hn::BitCast(ints, negative)));
+  }
 
-    auto deposit = [&](size_t at, auto widen) HWY_ATTR __attribute__((always_inline)) {
-      // What rounding to the upper bin leaves of the exact product, plus the lower bin's own
-      // rounding constant, is the product plus (`both` - the first result).
-      const auto first = hn::BitCast(doubles, hn::ShiftLeft<32>(widen(longs, rounder)));
-      const auto both = hn::Mul(first, hn::Set(doubles, 1 + 0x1p-40));
-      std::array<LongVec, 2> bins = {hn::Zero(longs), hn::Zero(longs)};
-      HWY_UNROLL(8)
-      for (size_t t = 0; t < kTerms; ++t) {
-        const auto x = widen(doubles, values[t]);
-        const auto scale = hn::Set(doubles, sweep.scales[t]);
-        const auto rounded = Fused(doubles, x, scale, first);
-        bins[0] = hn::Add(bins[0], Bits(rounded));
-        bins[1] = hn::Add(bins[1], Bits(Fused(doubles, x, scale, hn::Sub(both, rounded))));
-      }
-      Deposit(sum, at, empty, widen(longs, raised), bins);
+  // The terms' parts in both bins, where `first` is 1.5 * 2^52 units of the upper one.
+  HWY_INLINE std::array<LongVec, 2> Split(size_t i, size_t count, DoubleVec first) const {
+    const Doubles doubles;
+    // What rounding to the upper bin leaves of the exact product, plus the lower bin's own rounding
+    // constant, is the product plus (`both` - the first result).
+    const auto both = hn::Mul(first, hn::Set(doubles, 1 + 0x1p-40));
+    std::array<LongVec, 2> bins = {hn::Zero(Longs()), hn::Zero(Longs())};
+    HWY_UNROLL(8)
+    for (size_t t = 0; t < kTerms; ++t) {
+      const auto x = LoadAs(doubles, Term(t, i), count);
+      const auto scale = hn::Set(doubles, sweep_.scales[t]);
+      const auto rounded = Fused(doubles, x, scale, first);
+      bins[0] = hn::Add(bins[0], Bits(rounded));
+      bins[1] = hn::Add(bins[1], Bits(Fused(doubles, x, scale, hn::Sub(both, rounded))));
+    }
+    return bins;
+  }
+
+  static HWY_INLINE DoubleVec Rounder(LongVec top) {
+    const Longs longs;
+    const auto exponent = hn::Add(hn::ShiftLeft<57>(top), hn::ShiftLeft<55>(top));  // 40 * top
+    constexpr int64_t kOfBinZero = int64_t{kNarrowUnit + 52 + 1023} << 52 | int64_t{1} << 51;
+    return hn::BitCast(Doubles(), hn::Add(exponent, hn::Set(longs, kOfBinZero)));
+  }
+
+  // One vector, in which the largest product of each coordinate chooses its bins. Returns whether
+  // all is finite.
+  HWY_INLINE bool AddAny(size_t i, size_t count) const {
+    const Ints ints;
+    const Longs longs;
+    IntVec signs;
+    const auto largest = Largest<true>(i, count, signs);
+    // A subnormal share may have been rounded, so all count as the smallest normal one.
+    const auto exponent = hn::Max(hn::ShiftRight<23>(largest), hn::Set(ints, 1));
+    auto top = BinOfLanes(hn::Add(exponent, hn::Set(ints, key_)));
+    const auto raised = RaiseHeads(ints, sum_, i, empty_, top, signs);
+    const size_t half = hn::Lanes(longs);
+    Deposit(sum_, i, empty_, hn::PromoteLowerTo(longs, raised),
+            Split(i, count, Rounder(hn::PromoteLowerTo(longs, top))));
+    Deposit(
+        sum_, i + half, empty_, hn::PromoteUpperTo(longs, raised),
+        Split(i + half, count - std::min(count, half), Rounder(hn::PromoteUpperTo(longs, top))));
+    return hn::AllTrue(ints, hn::Lt(largest, hn::Set(ints, 0x7F800000)));
+  }
+
+  // Adds whole vectors from `i` on while all their coordinates have the bins of the one before `i`
+  // and keep them. Returns where it stopped.
+  template <bool kEmpty>
+  HWY_INLINE size_t AddAlike(size_t i) const {
+    const Ints ints;
+    const Longs longs;
+    const size_t lanes = hn::Lanes(ints), size = sum_.size;
+    if (i + lanes > size) return i;
+    int32_t* const heads = sum_.heads();
+    int64_t* const bins[] = {sum_.bin(0), sum_.bin(1)};
+    const int32_t top = heads[i - 1] & kTopMask;
+    // The bits of the least magnitude that belongs in `bin` or above.
+    const auto floor_of = [&](int32_t bin) HWY_ATTR {
+      const int32_t exponent = std::min(bin * kBinBits - key_, 255);
+      return hn::Set(ints, exponent > 1 ? exponent << 23 : 0);
     };
-    deposit(i, [](auto d, auto v) HWY_ATTR { return hn::PromoteLowerTo(d, v); });
-    deposit(i + hn::Lanes(doubles),
-            [](auto d, auto v) HWY_ATTR { return hn::PromoteUpperTo(d, v); });
-  });
-  return hn::ReduceMax(ints, largest) < 0x7F800000;
-}
+    const auto floor = floor_of(top), ceiling = floor_of(top + 1);
+    const DoubleVec first = Rounder(hn::Set(longs, top));
+    for (; i + lanes <= size; i += lanes) {
+      IntVec signs;
+      const auto largest = Largest<kEmpty>(i, lanes, signs);
+      const auto head = kEmpty ? hn::Set(ints, top | ~kTopMask) : hn::Load(ints, heads + i);
+      const auto alike = kEmpty ? hn::Ge(largest, floor)
+                                : hn::Eq(hn::AndNot(hn::SignBit(ints), head), hn::Set(ints, top));
+      if (!hn::AllTrue(ints, hn::MaskedLt(alike, largest, ceiling))) break;
+      hn::Store(hn::And(head, hn::Or(signs, hn::Set(ints, kTopMask))), ints, heads + i);
+      HWY_UNROLL(2)
+      for (size_t half = 0; half < 2; ++half) {
+        const size_t at = i + half * hn::Lanes(longs);
+        const std::array<LongVec, 2> parts = Split(at, lanes, first);
+        HWY_UNROLL(2)
+        for (size_t b = 0; b < 2; ++b) {
+          const auto units = Units(parts[b]);
+          hn::Store(kEmpty ? units : hn::Add(units, hn::Load(longs, bins[b] + at)), longs,
+                    bins[b] + at);
+        }
+      }
+    }
+    return i;
+  }
+
+  // Copies, since the compiler cannot tell that stores to the bins leave the originals alone.
+  const Bins sum_;
+  const bool empty_;
+  const Sweep sweep_;
+  const int32_t key_;
+  float shares_[kTerms];
+};
 
 // The range of float64 leaves no room for rounding constants, so each coordinate is scaled until
 // its upper bin has unit 1. A product is added as its rounded value and its rounding error.
@@ -184,8 +269,8 @@ bool AddSweep(const Bins& sum, bool empty, DType dtype, Sweep& sweep) {
   const bool is_short = sweep.size <= kShort;
   while (sweep.size < BinnedSum::kSweep) sweep.Append(sweep.data[0], 0);
   return VisitNarrow({dtype}, [&]<typename T>(const T*) HWY_ATTR {
-    return is_short ? SweepNarrow<kShort, T>(sum, empty, sweep)
-                    : SweepNarrow<BinnedSum::kSweep, T>(sum, empty, sweep);
+    return is_short ? NarrowSweep<kShort, T>(sum, empty, sweep).Run()
+                    : NarrowSweep<BinnedSum::kSweep, T>(sum, empty, sweep).Run();
   });
 }
 

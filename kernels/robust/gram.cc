@@ -14,8 +14,8 @@
 #include "hwy/highway.h"
 #include "kernels/robust/load-inl.h"
 
-// Products and sums are separate operations, and each sum runs over the lanes of one 64-byte line
-// whatever the vector width, so that every instruction set rounds alike.
+// Each sum runs over the lanes of one 64-byte line whatever the vector width, so that every
+// instruction set rounds alike.
 HWY_BEFORE_NAMESPACE();
 namespace aggrex::kernels::HWY_NAMESPACE {
 
@@ -81,7 +81,7 @@ HWY_INLINE void Multiply(const T* a, const T* b, size_t lines, T (*out)[kGroup][
         for (size_t k = 0; k < kGroup * kColumns; ++k) {
           const V left = hn::Load(d, a + at + k / kColumns * kLine<T>);
           const V right = hn::Load(d, b + at + (column + k % kColumns) * kLine<T>);
-          sums[k] = hn::Add(sums[k], hn::Mul(left, right));
+          sums[k] = Fused(d, left, right, sums[k]);
         }
       }
       HWY_UNROLL(16)

@@ -48,7 +48,7 @@ def test_resnet18_matches_float64_and_survives_a_whole_pipeline():
     options = ["--base", resnet18(), "--weights", "600,400,50", "-o", "new.safetensors", *clients]
 
     def flat(model):
-        return torch.cat([model[name].flatten().double() for name in base])
+        return torch.cat([model[n].flatten().double() for n in base if base[n].is_floating_point()])
 
     def result(spec):
         run("aggregate", "--spec", spec, *options)

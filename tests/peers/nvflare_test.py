@@ -110,4 +110,5 @@ def test_partial_sites_and_a_round_without_a_good_one():
         site("y", {"a": np.float32([7]), "b": np.float32([9])}),
     ]
     assert one_round(ModelAggregator(partial=True), base, sites).params == {"a": 6, "b": 9}
-    assert one_round(ModelAggregator(), base, sites).params == base
+    assert one_round(ModelAggregator(), base, sites).params == {"a": 7, "b": 9}
+    assert one_round(ModelAggregator(), base, sites[:1]).params == base

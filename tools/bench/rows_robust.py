@@ -11,16 +11,23 @@ from flwr.server.strategy import aggregate as flower
 from tools.bench.cohort import Cohort
 from tools.bench.interfaces import Interfaces
 from tools.bench.rows_mean import torch_mean
-from tools.bench.timing import Row, call
+from tools.bench.timing import Row, Timing, call
 
 Peers = dict[str, Callable[[], object]]
 
 
-def _sorted_mean(x: Any, trimmed: int) -> Any:
-    """In pieces, so that the sorted copy stays in the cache."""
-    step = max(1, 2**19 // len(x))
-    pieces = (np.sort(x[:, i : i + step], axis=0) for i in range(0, x.shape[1], step))
-    return np.concatenate([piece[trimmed : len(x) - trimmed].mean(0) for piece in pieces])
+def _sorted_mean(x: Any, trimmed: int) -> Timing:
+    """Transposed, in pieces that stay in the cache. Timed on 2^24 values at most, and scaled."""
+    step = 2**19 // len(x) | 1
+    part = x[:, : 32 * step]
+
+    def run() -> None:
+        for i in range(0, part.shape[1], step):
+            piece = part[:, i : i + step].T.copy()
+            piece.sort()
+            piece[:, trimmed : len(x) - trimmed].mean(1)
+
+    return Timing(call(run).seconds * x.size / part.size)
 
 
 def _krum(x: Any, f: int) -> Any:
@@ -58,20 +65,25 @@ def rows(cohort: Cohort, timer: Interfaces) -> Iterator[Row]:
     x = stacked.numpy()
     results = [([row], 1) for row in x]
 
-    def row(spec: str, peers: Peers, slow: Peers) -> Row:
+    def row(spec: str, peers: Peers, slow: Peers, trimmed: int | None = None) -> Row:
         """The slow peers are timed on the first size alone."""
         peers |= slow if (cohort.size, cohort.dtype) == ("resnet", "float32") else {}
-        return timer.row(spec, {name: call(peer) for name, peer in peers.items()})
+        timings = {name: call(peer) for name, peer in peers.items()}
+        if trimmed is not None:
+            timings["NumPy sort"] = _sorted_mean(x, trimmed)
+        return timer.row(spec, timings)
 
     yield row(
         "median",
-        {"NumPy sort": lambda: _sorted_mean(x, (n - 1) // 2)},
-        {"ByzFL": lambda: byzfl.Median()(x), "Flower": lambda: flower.aggregate_median(results)},
+        {},
+        {"Flower": lambda: flower.aggregate_median(results)},
+        trimmed=(n - 1) // 2,
     )
     yield row(
         "trimmed_mean(fraction=0.2)",
-        {"NumPy sort": lambda: _sorted_mean(x, n // 5)},
+        {},
         {"ByzFL": lambda: byzfl.TrMean(n // 5)(x)},
+        trimmed=n // 5,
     )
     yield row(
         f"krum(byzantine={f})",
@@ -89,7 +101,6 @@ def rows(cohort: Cohort, timer: Interfaces) -> Iterator[Row]:
     yield row(f"bulyan(byzantine={f})", {}, {})
     clipping = byzfl.CenteredClipping(tau=1.0)
     yield row("centered_clip(radius=1)", {}, {"ByzFL": lambda: clipping(stacked)})
-    for spec, mixer in (f"nnm(byzantine={f})", byzfl.NNM(f)), ("bucket", byzfl.Bucketing(2)):
-        peer: Peers = {"ByzFL": lambda: byzfl.Median()(mixer(stacked).numpy())}  # noqa: B023
-        yield row(f"{spec} | median", {}, peer)
+    yield row(f"nnm(byzantine={f}) | median", {}, {})  # ByzFL's would need 39 GB.
+    yield row("bucket | median", {}, {})
     yield row("mean | adam(learning_rate=0.001)", {"torch": _adam(cohort)}, {})

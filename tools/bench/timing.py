@@ -36,13 +36,14 @@ class Row:
 def _fastest(measure: Callable[[], Timing], budget: float) -> Timing:
     deadline = time.perf_counter() + budget
     timings = [measure()]
-    while time.perf_counter() < deadline:
+    # The first run may have paid for memory that nothing had touched before.
+    while time.perf_counter() < deadline or (len(timings) < 2 and timings[0].seconds < 8):
         timings.append(measure())
     return min(timings)
 
 
 def call(function: Callable[[], object], budget: float = 0.5) -> Timing:
-    """The fastest of the calls that start within `budget` seconds."""
+    """The fastest of the calls that start within `budget` seconds, and of two at least."""
 
     def measure() -> Timing:
         start = time.perf_counter()
