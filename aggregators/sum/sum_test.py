@@ -165,3 +165,25 @@ def test_zero_total_weight(tmp_path):
 def test_mean_refuses_integers_alone_and_sum_refuses_weights(tmp_path):
     assert "needs float tensors" in refused(tmp_path, "mean", [np.int32([1])] * 2, status=2)
     assert "takes no weights" in refused(tmp_path, "sum", [[1], [2]], weights=[1, 2], status=2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_runs_of_like_coordinates_beside_the_borders_of_bins(tmp_path, dtype):
+    """The kernel guesses a coordinate's bins from its neighbours. Shuffling them defeats that."""
+    rng = np.random.default_rng(2)
+    size = 20_000
+    levels = rng.choice([-67, -28, -26, -5, 12, 14, 54], size // 500).repeat(500)
+    x = rng.normal(size=(19, size)) * 2.0**levels
+    x[rng.random(x.shape) < 1e-4] *= 2.0**41
+    x[:, rng.random(size) < 1e-3] = -0.0
+    x[17] *= 2.0**-45  # What is left after cancelling, so its digits show where the bins end.
+    x[9:17], x[18] = -x[:8], -x[8]
+    x, weights = x.astype(dtype), [*range(1, 10), *range(1, 9), 3, 9]
+    got = aggregate(tmp_path, "mean", x, weights=weights).value["x"]
+    order = rng.permutation(size)
+    shuffled = aggregate(tmp_path, "mean", x[::-1, order], weights=weights[::-1]).value["x"]
+    assert shuffled.tobytes() == got[order].tobytes()
+    wide = x.astype(np.float64)
+    exact = wide[17] * 3 / sum(weights)
+    slack = abs(wide).max(0) * 2.0**-39 + abs(exact) * float(ml_dtypes.finfo(dtype).eps)
+    assert (abs(got - exact) <= slack).all()
