@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -93,12 +94,18 @@ def one_line(done):
 
 @pytest.mark.parametrize("spec", SPECS)
 def test_gives_the_bits_of_one_machine(spec):
-    inputs = clients(7)
+    options, inputs = based(spec), clients(7)
     # Each round starts from the last one's state. The last has more ranks than clients.
-    for ranks, count in (1, 7), (2, 7), (3, 7), (5, 4):
-        if ranks > 1:
-            shutil.copyfile("state0.safetensors", f"state{ranks}.safetensors")
-        assert len(same_on(ranks, *based(spec), *inputs[:count])["accepted"]) == count
+    rounds = {
+        ranks: (*options, *inputs[:count]) for ranks, count in [(1, 7), (2, 7), (3, 7), (5, 4)]
+    }
+    expected = []
+    for ranks, args in rounds.items():
+        if expected:
+            Path(f"state{ranks}.safetensors").write_bytes(expected[-1][1])
+        expected.append(outcome(0, *args))
+    with ThreadPoolExecutor(len(rounds)) as pool:  # Most of a run is MPI waiting as it loads.
+        assert list(pool.map(lambda ranks: outcome(ranks, *rounds[ranks]), rounds)) == expected
 
 
 def test_runs_an_outside_plugin_unchanged():

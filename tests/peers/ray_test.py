@@ -34,7 +34,7 @@ def _cluster():
             _temp_dir=folder,
         )
         try:
-            assert started["node_ip_address"] == "127.0.0.1"
+            assert started.address_info["node_ip_address"] == "127.0.0.1"
             yield
         finally:
             ray.shutdown()
@@ -87,11 +87,11 @@ def test_a_killed_worker_changes_no_bit(tmp_path):
         def __init__(self, array):
             self.array = array
 
-        def __dlpack__(self, **options):
+        def __array__(self, *_, **__):
             if not died.exists():
                 died.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return self.array.copy().__dlpack__(**options)
+            return self.array
 
     clients = list(CLIENTS)
     clients[5] = ray.put(CLIENTS[5] | {"weight": Fatal(CLIENTS[5]["weight"])})
