@@ -18,3 +18,9 @@ filegroup(
     )
     for file in glob(["*_test.py"])
 ]
+
+filegroup(
+    name = "server_sample",
+    srcs = glob(["samples/server/**"]),
+    visibility = ["//server/tests:__pkg__"],
+)

@@ -1,17 +1,37 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 
-cc_binary(
-    name = "aggrex",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
-    copts = ["-O1"],  # No tensor passes through this code, and the flag parser is slow to compile.
-    data = ["//:builtin_plugins"],
-    visibility = ["//visibility:public"],
+# No tensor passes through this code, and the flag parser is slow to compile.
+COPTS = ["-O1"]
+
+# The main function of a program whose other files add commands.
+cc_library(
+    name = "main",
+    srcs = ["main.cc"],
+    hdrs = glob(["*.h"]),
+    copts = COPTS,
+    linkstatic = True,
+    visibility = ["//server:__pkg__"],
     deps = [
         "//core",
         "@deps//:cli11",
+    ],
+)
+
+cc_binary(
+    name = "aggrex",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["main.cc"],
+    ),
+    copts = COPTS,
+    data = [
+        "//:builtin_plugins",
+        "//:libexec/aggrex-net",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":main",
+        "//core",
     ],
 )
 

@@ -12,6 +12,7 @@ from tools.package.bundle import Bundle, user_path
 def _stage(root: Path) -> None:
     bundle = Bundle(root)
     bundle.add_mpi()
+    bundle.add(Path("libexec/aggrex-net"), Path("libexec/aggrex-net"))
     bundle.write_licenses(root / "share/licenses/aggrex")
     for pattern in ("*/**/*.h", "*/*.proto"):
         for header in Path().glob(pattern):

@@ -34,16 +34,33 @@ def test_runs_on_its_own_libraries_and_glibc(tree, tmp_path):
     assert set(harness.load(tmp_path / "out.safetensors")["x"]) == {2}
     loaded = [Path(path) for path in re.findall(r"calling init: (.*)", done.stderr)]
     assert any(path.name.startswith("libprotobuf") for path in loaded)
+    assert not any(path.name.startswith("libgrpc") for path in loaded)
     outside = {path.name.split(".")[0] for path in loaded if not path.is_relative_to(tree)}
     assert outside <= {"ld-linux-x86-64", "libc", "libdl", "libm", "libpthread", "librt"}
 
 
 def test_no_binary_looks_in_the_build_environment(tree):
-    binaries = [tree / "bin/aggrex", *tree.rglob("*.so*")]
+    binaries = [tree / "bin/aggrex", tree / "libexec/aggrex-net", *tree.rglob("*.so*")]
     patchelf = Path(os.environ["AGGREX_ENV"], "bin/patchelf")
     paths = subprocess.check_output([patchelf, "--print-rpath", *binaries], text=True).split()
     assert len(paths) == len(binaries)
     assert all(folder.startswith("$ORIGIN/") for path in paths for folder in path.split(":"))
+
+
+def test_serves_on_its_own_libraries(tree, tmp_path):
+    model = harness.save(tmp_path / "model.safetensors", [1])
+    common = {"env": {"LD_DEBUG": "libs"}, "cwd": tmp_path, "stderr": subprocess.PIPE, "text": True}
+    serve = ["serve", "--listen=127.0.0.1:0", "--insecure", "--dir=run", "--clients=1"]
+    with subprocess.Popen([tree / "bin/aggrex", *serve, "--model", model], **common) as server:
+        try:
+            address = next(line.split()[3] for line in server.stderr if "Listening on" in line)
+            submit = ["submit", "--server", address, "--insecure", "--client=a", model]
+            done = subprocess.run([tree / "bin/aggrex", *submit], check=True, **common)
+        finally:
+            server.kill()
+    assert (tmp_path / "run/reports/1.json").exists()
+    assert f"calling init: {tree}/libexec/../lib/aggrex/deps/libgrpc" in done.stderr
+    assert f"calling init: {os.environ['AGGREX_ENV']}/lib/" not in done.stderr
 
 
 def test_has_every_plugin(tree):
@@ -103,6 +120,6 @@ def test_headers_include_only_what_is_installed(tree):
 
 def test_carries_licences_and_leaves_other_files(tree):
     licences = {path.stem for path in (tree / "share/licenses/aggrex").iterdir()}
-    assert licences >= {"gcc", "libabseil", "libhwy", "libprotobuf"}
+    assert licences >= {"gcc", "libabseil", "libgrpc", "libhwy", "libprotobuf"}
     assert (tree / "bin/other").read_text() == "not ours"
-    assert sorted(path.name for path in tree.iterdir()) == ["bin", "include", "lib", "share"]
+    assert {path.name for path in tree.iterdir()} == {"bin", "include", "lib", "libexec", "share"}
