@@ -42,7 +42,7 @@ def aggrex_plugin(name, srcs, config = None, deps = [], visibility = None, **kwa
       srcs: C++ sources, one of which holds AGGREX_PLUGIN.
       config: the .proto file with the family's config messages.
       deps: libraries besides //core. A plugin never depends on another plugin.
-      visibility: who may use the library; by default the packages that list the built-ins.
+      visibility: who may use the library; by default tests, and what lists the built-ins.
       **kwargs: passed to cc_binary.
     """
     core = Label("//core")
@@ -59,7 +59,7 @@ def aggrex_plugin(name, srcs, config = None, deps = [], visibility = None, **kwa
         deps = deps + [core, exports],
         **kwargs
     )
-    native.filegroup(name = name, srcs = [library], visibility = visibility or ["//:__pkg__", "//plugins:__pkg__"])
+    native.filegroup(name = name, srcs = [library], visibility = visibility or ["//:__pkg__", "//plugins:__pkg__", "//tests:__subpackages__"])
 
 def aggrex_contract_test(name, specs, plugins = [], dtype = "float32", **kwargs):
     """Tests that pipelines keep aggrex's promises (see docs/plugins.md).

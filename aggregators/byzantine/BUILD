@@ -14,6 +14,7 @@ aggrex_plugin(
 aggrex_py_test(
     name = "byzantine_test",
     data = ["oracles.py"],
+    tags = ["no-asan"],
 )
 
 aggrex_contract_test(

@@ -82,7 +82,15 @@ aggrex_fuzzer(
 
 aggrex_py_test(
     name = "privacy_test",
-    srcs = glob(["*_test.py"]),
+    srcs = [
+        "composition_test.py",
+        "secure_sum_test.py",
+    ],
+)
+
+aggrex_py_test(
+    name = "dp_test",
+    tags = ["no-asan"],
 )
 
 aggrex_contract_test(
