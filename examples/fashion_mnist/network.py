@@ -1,4 +1,4 @@
-"""A small CNN of 80,202 values, and the training that its clients do."""
+"""A small CNN of 82,922 values, and the training that its clients do."""
 
 import torch
 from dataset import CLASSES, Examples
@@ -8,14 +8,14 @@ from torch.func import functional_call, grad, vmap
 Model = dict[str, torch.Tensor]
 
 BATCH = 32
-LEARNING_RATE = 0.05
+LEARNING_RATE = 0.1
 
 
 def _network() -> nn.Module:
     return nn.Sequential(
-        *(nn.Conv2d(1, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
-        *(nn.Conv2d(16, 32, 5), nn.MaxPool2d(2), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(512, 128), nn.ReLU(), nn.Linear(128, CLASSES)),
+        *(nn.Conv2d(1, 16, 5, stride=2), nn.ReLU()),
+        *(nn.Conv2d(16, 32, 3, stride=2), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(800, 96), nn.ReLU(), nn.Linear(96, CLASSES)),
     )
 
 
