@@ -32,10 +32,9 @@ class Schedule:
 
 class Federation:
     def __init__(self, folder: Path, schedule: Schedule, seed: int) -> None:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
         self.schedule, self.seed = schedule, seed
-        self.training = dataset.load(folder, "train", device)
-        self.test = dataset.load(folder, "t10k", device)
+        self.training = dataset.load(folder, "train")
+        self.test = dataset.load(folder, "t10k")
         self.shares = dataset.deal(self.training.labels, np.random.default_rng(seed))
 
     def _updates(self, model: network.Model, rng: np.random.Generator) -> dict[int, network.Model]:
@@ -43,9 +42,8 @@ class Federation:
         fives = rng.choice(dataset.CLIENTS // 5, self.schedule.clients // 5, replace=False)
         clients = [int(5 * five + i) for five in fives for i in range(5)]
         shape = (self.schedule.local_steps, network.BATCH)
-        batches = np.stack([rng.choice(self.shares[client], shape) for client in clients], axis=1)
-        updates = network.train(model, self.training, torch.from_numpy(batches))
-        return dict(zip(clients, updates, strict=True))
+        batches = {c: torch.from_numpy(rng.choice(self.shares[c], shape)) for c in clients}
+        return {c: network.train(model, self.training, batches[c]) for c in clients}
 
     def run(self, spec: str, attacked: bool = False) -> list[Point]:
         """Runs with the same seed see the same clients and batches. Clients count equally."""

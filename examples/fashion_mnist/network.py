@@ -3,7 +3,6 @@
 import torch
 from dataset import CLASSES, Examples
 from torch import nn
-from torch.func import functional_call, grad, vmap
 
 Model = dict[str, torch.Tensor]
 
@@ -27,25 +26,20 @@ def initial_model(seed: int) -> Model:
     return dict(_network().state_dict())
 
 
-def _loss(model: Model, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    return nn.functional.cross_entropy(functional_call(_NETWORK, model, images), labels)
-
-
-def train(model: Model, examples: Examples, batches: torch.Tensor) -> list[Model]:
-    """Each client's difference from `model` after SGD. `batches` is steps × clients × BATCH."""
-    clients = batches.shape[1]
-    start = {name: w.to(examples.images.device) for name, w in model.items()}
-    models = {name: w.expand(clients, *w.shape) for name, w in start.items()}
+def train(model: Model, examples: Examples, batches: torch.Tensor) -> Model:
+    """The difference from `model` after a step of SGD for each row of `batches`."""
+    _NETWORK.load_state_dict(model)
+    weights = list(_NETWORK.parameters())
     for batch in batches:
-        slopes = vmap(grad(_loss))(models, examples.images[batch], examples.labels[batch])
-        models = {name: w - LEARNING_RATE * slopes[name] for name, w in models.items()}
-    differences = {name: (w - start[name]).cpu() for name, w in models.items()}
-    return [{name: d[client] for name, d in differences.items()} for client in range(clients)]
+        loss = nn.functional.cross_entropy(_NETWORK(examples.images[batch]), examples.labels[batch])
+        for weight, slope in zip(weights, torch.autograd.grad(loss, weights), strict=True):
+            weight.data.sub_(slope, alpha=LEARNING_RATE)
+    return {name: weight - model[name] for name, weight in _NETWORK.state_dict().items()}
 
 
 @torch.no_grad()
 def accuracy(model: Model, examples: Examples) -> float:
     """In percent."""
-    model = {name: w.to(examples.images.device) for name, w in model.items()}
-    guesses = [functional_call(_NETWORK, model, x).argmax(1) for x in examples.images.split(500)]
-    return 100 * float((torch.cat(guesses) == examples.labels).float().mean())
+    _NETWORK.load_state_dict(model)
+    guesses = torch.cat([_NETWORK(images).argmax(1) for images in examples.images.split(200)])
+    return 100 * float((guesses == examples.labels).float().mean())

@@ -4,10 +4,11 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
+import dataset
 from federation import Federation, Point, Schedule
 from matplotlib.figure import Figure
 
-FULL = Schedule(rounds=100, clients=100, local_steps=10)
+FULL = Schedule(rounds=100, clients=20, local_steps=5)
 SHORT = Schedule(rounds=20, clients=20, local_steps=5)
 
 Runs = dict[str, list[Point]]
@@ -68,8 +69,10 @@ def main() -> None:
     runs = {"mean, no attack": clean["mean"], **_run(federation, reducers, attacked=True)}
     _plot(args.output / "attack.png", "A fifth attack", runs, "Round", lambda p: p.round)
 
-    private = "dp_mean(clip=0.2, noise_multiplier={}, clients_per_round={}, delta=0.001)"
-    specs = {z: private.format(z, schedule.clients) for z in (1, 2, 4, 8)}
+    # Noise is divided among a round's clients, so here all take part, with one step each.
+    federation.schedule = Schedule(schedule.rounds, clients=dataset.CLIENTS, local_steps=1)
+    private = "dp_mean(clip=0.1, noise_multiplier={}, clients_per_round={}, delta=0.001)"
+    specs = {z: private.format(z, dataset.CLIENTS) for z in (1, 2, 4)}
     runs = _run(federation, list(specs.values()))
     runs = {f"noise_multiplier={z}": runs[spec] for z, spec in specs.items()}
     title, axis = "dp_mean, over the rounds", "Epsilon at delta = 0.001"

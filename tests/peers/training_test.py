@@ -19,6 +19,7 @@ def test_every_experiment_runs_and_draws_its_plot(tmp_path, monkeypatch, capsys)
     monkeypatch.setattr(train, "SHORT", train.Schedule(rounds=10, clients=15, local_steps=1))
     monkeypatch.setattr("network.BATCH", 4)
     monkeypatch.setattr("sys.argv", ["train", str(tmp_path), "--short", "--data", str(tmp_path)])
+    monkeypatch.setattr("dataset.CLIENTS", 15)
     train.main()
     assert {path.stem for path in tmp_path.glob("*.png")} == {"codecs", "attack", "privacy"}
     lines = (line.rsplit(": ", 1) for line in capsys.readouterr().out.splitlines() if "%" in line)
