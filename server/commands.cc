@@ -88,7 +88,18 @@ struct Connection {
 
 Command Describe(const NetworkCommand& command, std::vector<Option> options,
                  std::function<Status(Registry&)> run) {
-  return {command.name, command.help, std::move(options), std::move(run)};
+  auto run_and_leave = [run = std::move(run)](Registry& registry) {
+    Status status = run(registry);
+    // After TLS, gRPC's own exit handler can sleep for a second. This one runs before it.
+    on_exit(
+        [](int exit_status, void*) {
+          std::fflush(nullptr);
+          std::_Exit(exit_status);
+        },
+        nullptr);
+    return status;
+  };
+  return {command.name, command.help, std::move(options), std::move(run_and_leave)};
 }
 
 struct ServeArguments : Connection {

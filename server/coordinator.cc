@@ -40,14 +40,6 @@ v1::Receipt ReceiptFor(const std::string& client, int64_t round) {
 
 }  // namespace
 
-Status WaitFor(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
-               const Call& call, absl::FunctionRef<bool()> ready) {
-  while (!changed.wait_for(lock, std::chrono::milliseconds(250), ready)) {
-    if (call.gone()) return absl::CancelledError("the client has left");
-  }
-  return OkStatus();
-}
-
 Coordinator::Coordinator(Registry& registry, const Settings& settings)
     : settings_(settings), uploads_(settings.folder + "/uploads"), folder_(registry, settings) {}
 
@@ -300,7 +292,7 @@ StatusOr<v1::Receipt> Coordinator::Accept(const Call& call, v1::Offer offer, con
     weight = delivery.weight;
     const bool first = std::exchange(vetted, edition_) == nullptr;
     if (first) lock.unlock();
-    AGGREX_TRY(Vet(*vetted->setup, delivery));
+    AGGREX_TRY(vetting_.Pass(call, "", [&] { return Vet(*vetted->setup, delivery); }));
     if (first) lock.lock();
   }
 

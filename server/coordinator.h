@@ -12,14 +12,10 @@
 
 #include "server/attempt.h"
 #include "server/folder.h"
-#include "server/link.h"
+#include "server/gate.h"
 #include "server/uploads.h"
 
 namespace aggrex::net {
-
-// Waits on `changed` until `ready`; fails if the call's client goes first.
-Status WaitFor(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
-               const Call& call, absl::FunctionRef<bool()> ready);
 
 // Thread-safe. Every Offer here names its client.
 class Coordinator {
@@ -74,6 +70,7 @@ class Coordinator {
 
   const Settings& settings_;
   Uploads uploads_;
+  Gate vetting_{4};  // A stage may take memory as large as the model for each message.
 
   std::mutex mutex_;
   std::condition_variable changed_;  // The round, the attempt or stopping_.

@@ -57,26 +57,6 @@ Status ForClient(const Status& status) {
 
 }  // namespace
 
-Status Gate::Pass(const Call& call, const std::string& client,
-                  absl::FunctionRef<Status()> transfer) {
-  std::unique_lock lock(mutex_);
-  AGGREX_TRY(WaitFor(lock, freed_, call, [&] {
-    return inside_.size() < width_ && (client.empty() || !inside_.contains(client));
-  }));
-  const auto place = inside_.insert(client);
-  lock.unlock();
-  Status status = transfer();
-  lock.lock();
-  inside_.erase(place);
-  freed_.notify_one();
-  return status;
-}
-
-size_t Gate::inside() {
-  const std::lock_guard lock(mutex_);
-  return inside_.size();
-}
-
 Service::Service(Coordinator& coordinator, const Settings& settings)
     : coordinator_(coordinator),
       settings_(settings),

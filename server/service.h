@@ -1,29 +1,12 @@
 // The server's side of each call, and the limits on transfers.
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
-#include <set>
 #include <string>
 
 #include "server/coordinator.h"
 
 namespace aggrex::net {
-
-// Lets so many transfers run at once, and one for each client. The others wait, and cost no buffer.
-class Gate {
- public:
-  explicit Gate(size_t width) : width_(width) {}
-  // An empty `client` is nobody in particular.
-  Status Pass(const Call& call, const std::string& client, absl::FunctionRef<Status()> transfer);
-  size_t inside();
-
- private:
-  const size_t width_;
-  std::mutex mutex_;
-  std::condition_variable freed_;
-  std::multiset<std::string> inside_;
-};
 
 // Thread-safe. An error ends the call, and is what its client hears.
 class Service {

@@ -1,9 +1,23 @@
 load("//tests:defs.bzl", "aggrex_py_test")
 
+filegroup(
+    name = "support",
+    srcs = [
+        "conftest.py",
+        "servers.py",
+    ],
+)
+
+aggrex_py_test(
+    name = "admission_test",
+    data = [":support"],
+    tags = ["no-asan"],
+)
+
 aggrex_py_test(
     name = "rounds_test",
     data = [
-        "servers.py",
+        ":support",
         "//tests:server_sample",
     ],
 )
@@ -11,7 +25,7 @@ aggrex_py_test(
 aggrex_py_test(
     name = "tls_test",
     data = [
-        "servers.py",
+        ":support",
         "//:manual",
         "//examples/clients",
     ],
@@ -20,6 +34,6 @@ aggrex_py_test(
 
 aggrex_py_test(
     name = "faults_test",
-    data = ["servers.py"],
+    data = [":support"],
     tags = ["no-asan"],
 )

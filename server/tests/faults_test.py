@@ -22,11 +22,6 @@ def full(value):
     return np.full(100_000, value, "f4")
 
 
-@pytest.fixture(autouse=True)
-def _in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def test_fifty_kills_lose_nothing_and_repeat_nothing():
     """Client i adds one to row i, so the model counts what each has contributed."""
     done = threading.Event()

@@ -10,19 +10,12 @@ import ssl
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from server.tests.servers import Server, finish
 from tests.harness import AGGREX, load, run, save
 
 MANUAL = Path("docs/server.md").absolute()
 EXAMPLES = Path("examples/clients").absolute()
 OPENSSL = Path(os.environ["AGGREX_ENV"], "bin/openssl")
-
-
-@pytest.fixture(autouse=True)
-def _in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def test_the_manual():
