@@ -50,9 +50,11 @@ void PrepareProcess() {
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
   setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);  // The system's, as other programs use.
   std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, a write then fails as on a full disk.
-  // Pieces come and go by the thousand; each would otherwise be mapped and faulted in anew.
-  mallopt(M_MMAP_THRESHOLD, 2 << 20);
-  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+  // Pieces come and go by the thousand, and sums with each round. One heap that keeps its pages
+  // saves faulting them in anew, and lets any thread reuse what another has freed.
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
