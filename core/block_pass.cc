@@ -7,8 +7,8 @@
 namespace aggrex {
 namespace {
 
-// How many blocks are held while they wait to be sent or written in order: 40 MB of float32 sums.
-constexpr size_t kWindow = 128;
+// How many blocks are held while they wait to be sent or written in order: 21 MB of float32 sums.
+constexpr size_t kWindow = 64;
 
 std::span<const Block> WindowAt(std::span<const Block> blocks, size_t first) {
   blocks = blocks.subspan(std::min(first, blocks.size()));

@@ -3,9 +3,11 @@
 #include <set>
 
 #include "core/adapters.h"
+#include "core/agreement.h"
 #include "core/cohort.h"
 #include "core/executor.h"
 #include "core/job_files.h"
+#include "core/page.h"
 #include "core/reconcile.h"
 #include "core/split_files.h"
 #include "core/team_inputs.h"
@@ -136,6 +138,29 @@ StatusOr<Cohort> OpenTeamCohort(Registry& registry, const Spec& spec, const Job&
   return OpenCohort(registry, spec, job, files, executor, nullptr);
 }
 
+class BothSinks final : public Sink {
+ public:
+  BothSinks(Sink& first, Sink& second) : first_(first), second_(second) {}
+  Status Write(std::span<const Segment> segments, const std::byte* data) override {
+    AGGREX_TRY(first_.Write(segments, data));
+    return second_.Write(segments, data);
+  }
+
+ private:
+  Sink& first_;
+  Sink& second_;
+};
+
+// The output cannot be read back before it is committed, so a copy stays in memory.
+StatusOr<RoundResult> FinishWithAgreement(Round& round, std::span<const Input> inputs,
+                                          Sink& output) {
+  const auto copy = std::make_shared<MemoryModel>(round.setup().pipeline->type());
+  BothSinks both(output, *copy);
+  AGGREX_ASSIGN(RoundResult result, round.Finish(both));
+  AGGREX_TRY(MeasureAgreement(round.setup(), inputs, copy, result));
+  return result;
+}
+
 StatusOr<RoundResult> RunRound(Registry& registry, const Spec& spec, const Job& job,
                                RoundOptions options, JobFiles& files) {
   Executor& executor = *options.executor;
@@ -151,7 +176,9 @@ StatusOr<RoundResult> RunRound(Registry& registry, const Spec& spec, const Job& 
 
   AGGREX_ASSIGN(Sink * output, files.CreateOutput(cohort.reconciled.Plan(pipeline.type())));
   AGGREX_TRY(UnpackInputs(job, pipeline.type(), inputs, executor));
-  AGGREX_ASSIGN(RoundResult result, round->Finish(*output));
+  const bool plots = IsPageName(job.report) && !options.team && MayShowClients(pipeline);
+  AGGREX_ASSIGN(RoundResult result,
+                plots ? FinishWithAgreement(*round, inputs, *output) : round->Finish(*output));
   AGGREX_TRY(NoteAdapterGap(pipeline, options, inputs, result));
   return result;
 }

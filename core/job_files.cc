@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <map>
 
+#include "core/page.h"
 #include "core/report.h"
 #include "core/team_round.h"
 #include "core/text.h"
@@ -151,7 +152,8 @@ Status JobFiles::Commit(RoundResult& result) {
   }
   if (output_ != nullptr) AGGREX_TRY(output_->Finish());
   if (state_ != nullptr) AGGREX_TRY(result.state.Write(*state_));
-  if (report_ != nullptr) AGGREX_TRY(report_->Write(0, AsBytes(ReportJson(result))));
+  const auto render = IsPageName(job_.report) ? ReportPage : ReportJson;
+  if (report_ != nullptr) AGGREX_TRY(report_->Write(0, AsBytes(render(result))));
   AGGREX_TRY(reader_.files().CheckUnchanged());
   if (job_.progress) AGGREX_TRY(job_.progress(1, 1));
   if (team_ != nullptr) AGGREX_TRY(team_->Settle(OkStatus()));

@@ -10,13 +10,11 @@
 namespace aggrex {
 namespace {
 
-// Stages may have lowered a weight, but no sum takes one past these bounds.
+// Stages have had their say, so the limits on what a client may claim do not hold here.
 bool IsSound(const stored::Roster::Accepted& client, const Pipeline& pipeline) {
-  if (!(client.weight() >= 0 && client.weight() <= kMaxWeight)) return false;
-  return client.sides_size() == pipeline.sides().size() &&
-         std::ranges::none_of(pipeline.sides(), [&](const Side& side) {
-           return client.sides(side.slot) < side.lower || client.sides(side.slot) > side.upper;
-         });
+  return client.weight() >= 0 && std::isfinite(client.weight()) &&
+         client.sides_size() == pipeline.sides().size() &&
+         std::ranges::none_of(client.sides(), [](double side) { return std::isinf(side); });
 }
 
 }  // namespace

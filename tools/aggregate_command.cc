@@ -4,51 +4,13 @@
 
 #include "core/descriptor.h"
 #include "core/executor.h"
-#include "core/job.h"
-#include "core/job_lists.h"
 #include "core/report.h"
 #include "core/team.h"
-#include "core/text.h"
-#include "tools/command.h"
+#include "tools/job_arguments.h"
 #include "tools/progress.h"
 
 namespace aggrex::cli {
 namespace {
-
-struct Arguments {
-  Job job;
-  std::vector<std::string> inputs;
-  std::string spec;
-  std::string ids;
-  std::string weights;
-  std::string start_rounds;
-  std::string bad_clients = "fail";
-};
-
-StatusOr<Job> MakeJob(const Arguments& arguments) {
-  Job job = arguments.job;
-  AGGREX_ASSIGN(job.inputs, ExpandInputs(arguments.inputs));
-  if (!arguments.spec.empty()) {
-    if (!job.round.empty())
-      return BadUsage("--spec cannot go with --round: the round file and the messages fix it");
-    job.spec = arguments.spec;
-  }
-  if (!arguments.ids.empty()) {
-    AGGREX_ASSIGN(job.ids, ParseIds(arguments.ids));
-  }
-  if (!arguments.weights.empty()) {
-    AGGREX_ASSIGN(job.weights, ParseWeights(arguments.weights, job.inputs, job.ids));
-  }
-  if (!arguments.start_rounds.empty()) {
-    AGGREX_ASSIGN(job.start_rounds, ParseStartRounds(arguments.start_rounds, job.inputs, job.ids));
-  }
-  if (arguments.bad_clients == "skip") {
-    job.bad_clients = BadClients::kSkip;
-  } else if (arguments.bad_clients != "fail") {
-    return BadUsage("--bad-clients is fail or skip, not ", Quote(arguments.bad_clients));
-  }
-  return job;
-}
 
 StatusOr<RoundResult> RunWithProgress(Registry& registry, Job& job) {
   Progress progress;
@@ -56,7 +18,7 @@ StatusOr<RoundResult> RunWithProgress(Registry& registry, Job& job) {
   return RunJob(registry, job);
 }
 
-Status Aggregate(Registry& registry, const Arguments& arguments) {
+Status Aggregate(Registry& registry, const JobArguments& arguments) {
   // A team meets first, so that a list which one member cannot read ends all of them.
   AGGREX_ASSIGN(const auto executor, MakeExecutor(registry, arguments.job.executor));
   Team* const team = executor->team();
@@ -75,67 +37,51 @@ Status Aggregate(Registry& registry, const Arguments& arguments) {
   return OkStatus();
 }
 
-constexpr const char* kBadClientsHelp =
-    "fail: write nothing (the default); skip: leave them out and list them";
-constexpr const char* kExecutorHelp = "How the work is run (default: threads)";
+Command Describe(const char* name, const char* help, std::shared_ptr<JobArguments> arguments,
+                 std::vector<Option> options, const std::vector<Option>& shared) {
+  options.insert(options.end(), shared.begin(), shared.end());
+  return {name, help, std::move(options), [arguments = std::move(arguments)](Registry& registry) {
+            return Aggregate(registry, *arguments);
+          }};
+}
 
 Command DescribeAggregate() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<JobArguments>();
   Job& job = arguments->job;
-  return {
-      "aggregate",
-      "Combine the clients' models into one",
+  return Describe(
+      "aggregate", "Combine the clients' models into one", arguments,
       {
-          {"INPUT", &arguments->inputs,
-           "One client each: a checkpoint file or a model folder. @FILE lists them, one a line",
-           true},
           {"-o,--output", &job.output, "The new model; its format follows its name", true},
           {"--spec", &arguments->spec, "The pipeline, or @FILE (default: mean)"},
           {"--round", &job.round,
            "A round file from `aggrex prepare`; the inputs are then its messages and partials"},
-          {"--weights", &arguments->weights,
-           "600,400,50 in the order of the inputs, or a JSON file that maps id to weight (default: "
-           "each file's num_examples metadata, or equal)"},
-          {"--ids", &arguments->ids,
-           "The clients' names, as a,b,c or @FILE (default: their paths)"},
           {"--start-rounds", &arguments->start_rounds,
            "7,5,7 or a JSON file: the round that each client trained from, for the staleness stage "
            "(default: this one)"},
-          {"--base", &job.base, "The model that the clients started from"},
-          {"--deltas", &job.deltas, "The inputs are differences already"},
-          {"--buffers", &job.buffers, "A glob of more tensors to treat as running statistics"},
           {"--state", &job.state,
            "Server state: read if present, replaced when the round succeeds"},
-          {"--seed", &job.seed, "Fixes the randomness of codecs (default: fresh)"},
-          {"--bad-clients", &arguments->bad_clients, kBadClientsHelp},
           {"--partial", &job.partial,
            "Clients may hold only some tensors; each is averaged over those who sent it"},
-          {"--state-dict", &job.state_dict,
-           "The key under which training checkpoints keep the model, where that is ambiguous"},
-          {"--executor", &job.executor, kExecutorHelp},
-          {"--report", &job.report, "A file for the round as JSON; - is standard output"},
+          {"--report", &job.report,
+           "A file for the round as JSON, or FILE.html for a page with plots; - is standard "
+           "output"},
       },
-      [arguments](Registry& registry) { return Aggregate(registry, *arguments); },
-  };
+      CohortOptions(*arguments));
 }
 
 Command DescribePartial() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<JobArguments>();
   Job& job = arguments->job;
   job.to_partial = true;
-  return {
-      "partial",
-      "Fold some of a round's messages and partials into one partial",
-      {
-          {"INPUT", &arguments->inputs, "Messages and partials. @FILE lists them, one a line",
-           true},
-          {"-o,--output", &job.output, "The partial", true},
-          {"--round", &job.round, "The round file from `aggrex prepare`", true},
-          {"--bad-clients", &arguments->bad_clients, kBadClientsHelp},
-          {"--executor", &job.executor, kExecutorHelp},
-      },
-      [arguments](Registry& registry) { return Aggregate(registry, *arguments); },
-  };
+  return Describe("partial", "Fold some of a round's messages and partials into one partial",
+                  arguments,
+                  {
+                      {"INPUT", &arguments->inputs,
+                       "Messages and partials. @FILE lists them, one a line", true},
+                      {"-o,--output", &job.output, "The partial", true},
+                      {"--round", &job.round, "The round file from `aggrex prepare`", true},
+                  },
+                  RunOptions(*arguments));
 }
 
 const bool kAdded = AddCommand(DescribeAggregate()) && AddCommand(DescribePartial());
