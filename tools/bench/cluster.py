@@ -41,9 +41,8 @@ def _row(folder: Path, spec: str, size: str) -> str:
 
 def main() -> None:
     os.environ |= {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm"}
-    print(
-        "| Pipeline | Clients × values | 1 rank | 2 ranks | Speed-up | Rank 0 sends | Rank 1 sends | Peak |"
-    )
+    print("| Pipeline | Clients × values | 1 rank | 2 ranks | Speed-up |", end="")
+    print(" Rank 0 sends | Rank 1 sends | Peak |")
     print("|---|---|---|---|---|---|---|---|")
     rng = np.random.default_rng(0)
     for clients, values, specs in COHORTS:
