@@ -39,9 +39,9 @@ Status Vet(const RoundSetup& setup, const Round::Delivery& delivery) {
   if (!pipeline.Any(&Traits::encodes)) AGGREX_TRY(pipeline.process().Work(context, {&client, 1}));
   AGGREX_TRY(client.verdict());
   // A cohort reducer may refuse a cohort of one, but the stages before it have run by then.
-  const Status admitted = pipeline.process().Admit(context, {&client, 1});
+  Status admitted = pipeline.process().Admit(context, {&client, 1});
   AGGREX_TRY(client.verdict());
-  if (!cohort) AGGREX_TRY(admitted);
+  if (!cohort && !admitted.ok()) return admitted;
 
   return context.executor->ForEach(pipeline.blocks().size(), [&](size_t i, Arena& scratch) {
     const Block& block = pipeline.blocks()[i];

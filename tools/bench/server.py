@@ -1,4 +1,7 @@
-"""Measures `aggrex serve` on loopback; docs/server.md has the figures and the method."""
+"""Measures `aggrex serve` on loopback; docs/server.md has the figures and the method.
+
+The case `flower` needs 20 GB of memory.
+"""
 
 import argparse
 import contextlib
