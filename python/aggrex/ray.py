@@ -68,17 +68,14 @@ def _default_task_size(clients: int) -> int:
 
 def _top_of_tree(level: list[Any], merge: Any, terms: Any, fan_in: int) -> list[bytes]:
     """Merges partials until at most `fan_in` are left, and fetches those."""
-    tasks = list(level)
     while len(level) > fan_in:
         level = [merge.remote(terms, *level[run]) for run in _runs(len(level), fan_in)]
-        tasks += level
     try:
         return list(ray.get(level))
-    except BaseException as error:
-        for task in tasks:
-            ray.cancel(task)
-        if isinstance(cause := getattr(error, "cause", None), Error):
-            raise cause from None
+    except ray.exceptions.RayTaskError as error:
+        # The other tasks run on: in Ray 2.61, cancelling one as it ends can abort this process.
+        if isinstance(error.cause, Error):
+            raise error.cause from None
         raise
 
 
