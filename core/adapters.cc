@@ -213,6 +213,7 @@ Status NoteAdapterGap(const Pipeline& pipeline, const RoundOptions& options,
   std::map<std::string_view, const Input*> by_id;
   for (const Input& input : inputs) by_id[input.id] = &input;
   std::vector<Weighted> clients;
+  clients.reserve(result.accepted.size());
   for (const auto& client : result.accepted) {
     clients.push_back({by_id.at(client.id), client.weight.value_or(1)});
   }

@@ -175,7 +175,7 @@ StatusOr<BroadcastResult> SendCoded(const PipelinePtr& pipeline, const Checkpoin
 }  // namespace
 
 StatusOr<BroadcastResult> Broadcast(Registry& registry, std::string_view codecs,
-                                    CheckpointPtr model, const BroadcastOptions& options,
+                                    const CheckpointPtr& model, const BroadcastOptions& options,
                                     ByteSink& sink) {
   State state;
   Held held;
@@ -214,7 +214,7 @@ StatusOr<BroadcastResult> Broadcast(Registry& registry, std::string_view codecs,
 
 struct Reception::Contents : BroadcastFile {};
 
-StatusOr<Reception> Reception::Open(ByteSourcePtr message) {
+StatusOr<Reception> Reception::Open(const ByteSourcePtr& message) {
   AGGREX_ASSIGN(BroadcastFile file, BroadcastFile::Read(message));
   Reception reception;
   reception.contents_ = std::make_shared<Contents>(std::move(file));
@@ -225,8 +225,8 @@ const ValueType& Reception::type() const { return contents_->round.type; }
 const OutputPlan& Reception::output() const { return contents_->round.output; }
 bool Reception::needs_held_model() const { return contents_->round.base_fingerprint.has_value(); }
 
-Status Reception::Decode(Registry& registry, CheckpointPtr held, std::shared_ptr<Executor> executor,
-                         Sink& output) const {
+Status Reception::Decode(Registry& registry, const CheckpointPtr& held,
+                         std::shared_ptr<Executor> executor, Sink& output) const {
   const RoundFile& file = contents_->round;
   if (file.spec.empty()) return ReadExactModel(contents_->body, file.type, *executor, output);
 

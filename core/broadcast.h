@@ -37,13 +37,13 @@ struct BroadcastResult {
 // be null: the message then holds what receivers should hold by now, for one that missed a
 // broadcast.
 StatusOr<BroadcastResult> Broadcast(Registry& registry, std::string_view codecs,
-                                    CheckpointPtr model, const BroadcastOptions& options,
+                                    const CheckpointPtr& model, const BroadcastOptions& options,
                                     ByteSink& sink);
 
 // A broadcast at a receiver. Whatever is wrong with the message is BadInput.
 class Reception {
  public:
-  static StatusOr<Reception> Open(ByteSourcePtr message);
+  static StatusOr<Reception> Open(const ByteSourcePtr& message);
 
   const ValueType& type() const;
   const OutputPlan& output() const;
@@ -51,7 +51,7 @@ class Reception {
   bool needs_held_model() const;
   // Writes every tensor of type(). Fails, saying how to catch up, if `held` is needed and is null
   // or not that result.
-  Status Decode(Registry& registry, CheckpointPtr held, std::shared_ptr<Executor> executor,
+  Status Decode(Registry& registry, const CheckpointPtr& held, std::shared_ptr<Executor> executor,
                 Sink& output) const;
 
  private:

@@ -19,10 +19,8 @@ using Field = google::protobuf::FieldDescriptor;
 using google::protobuf::TextFormat;
 
 std::vector<std::string> Choices(const Field& field) {
-  std::vector<std::string> names;
-  for (int i = 0; i < field.enum_type()->value_count(); ++i) {
-    names.emplace_back(field.enum_type()->value(i)->name());
-  }
+  std::vector<std::string> names(field.enum_type()->value_count());
+  for (size_t i = 0; i < names.size(); ++i) names[i] = field.enum_type()->value(i)->name();
   return names;
 }
 

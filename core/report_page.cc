@@ -59,6 +59,7 @@ std::vector<Profile> Profiles(std::span<const Accepted> clients) {
   norms = Oddness(std::move(norms), 1);
   cosines = Oddness(std::move(cosines), 0.2);
   std::vector<Profile> profiles;
+  profiles.reserve(clients.size());
   for (size_t i = 0; i < clients.size(); ++i)
     profiles.push_back({&clients[i], norms[i], cosines[i]});
   std::ranges::stable_sort(profiles, std::greater(), &Profile::oddness);

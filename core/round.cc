@@ -274,6 +274,7 @@ class Round::Impl {
     if (met == 0) return false;
     may_search_ = false;
     std::vector<Client> models;
+    models.reserve(waiting_.size());
     for (const Arrival& arrival : waiting_) models.push_back(arrival.client.Detached());
     AGGREX_ASSIGN(setup_->infinities, Infinities::Find(*context_.executor, pipeline_.blocks(),
                                                        models, cohort_ ? nullptr : team_));

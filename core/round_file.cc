@@ -98,8 +98,8 @@ StatusOr<std::shared_ptr<RoundSetup>> Restore(const RoundFile& round, PipelinePt
 
 }  // namespace
 
-StatusOr<RoundFile> RoundFile::Prepare(PipelinePtr pipeline, const State& state,
-                                       RoundOptions options) {
+StatusOr<RoundFile> RoundFile::Prepare(const PipelinePtr& pipeline, const State& state,
+                                       const RoundOptions& options) {
   AGGREX_ASSIGN(const auto setup, RoundSetup::Prepare(pipeline, state, options));
   std::random_device entropy;
   RoundFile round = {.id = std::uniform_int_distribution<uint64_t>()(entropy),

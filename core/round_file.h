@@ -16,8 +16,8 @@ namespace aggrex {
 // All that a client needs besides the base, and nothing that only the server may know.
 struct RoundFile {
   // At the server: runs the prepare step. The options' base or like, deltas and seed are recorded.
-  static StatusOr<RoundFile> Prepare(PipelinePtr pipeline, const State& state,
-                                     RoundOptions options);
+  static StatusOr<RoundFile> Prepare(const PipelinePtr& pipeline, const State& state,
+                                     const RoundOptions& options);
 
   Status Write(ByteSink& sink) const;
   static StatusOr<RoundFile> Read(ByteSourcePtr source);

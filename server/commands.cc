@@ -41,7 +41,7 @@ template <typename Target>
 Status ReadCount(std::string_view option, Count count, uint64_t most, Target& target) {
   if (!count) return OkStatus();
   if (*count < 1 || *count > most) return BadUsage(option, " is from 1 to ", most);
-  target = *count;
+  target = static_cast<uint64_t>(*count);
   return OkStatus();
 }
 

@@ -162,9 +162,9 @@ Client MeanOf(std::vector<Client> members) {
 }
 
 Mixture FillBuckets(const RoundContext& round, const Stage& stage, Cohort cohort, size_t size) {
-  std::vector<std::pair<uint64_t, size_t>> lots;
+  std::vector<std::pair<uint64_t, size_t>> lots(cohort.size());
   for (size_t i = 0; i < cohort.size(); ++i) {
-    lots.emplace_back(round.RandomKey(stage.label, cohort[i].id()), i);
+    lots[i] = {round.RandomKey(stage.label, cohort[i].id()), i};
   }
   std::ranges::sort(lots);
   Mixture mixture;

@@ -280,6 +280,7 @@ class FloatSum final : public SecureSum {
     const Client nobody("", 0, MakeValue([&](const Block&, Arena&) {
                           return View{WorkingType(block.dtype), zeros.data(), zeros.size()};
                         }));
+    // NOLINTNEXTLINE(bugprone-parent-virtual-call): the reducer's own, past SecureSum's.
     const AccumulatorPtr reducer = Wrapper::Zero(round, block, scratch);
     AGGREX_TRY(reducer->Accumulate({&nobody, 1}, scratch));
     return reducer->Report(out, scratch);

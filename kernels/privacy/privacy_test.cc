@@ -178,7 +178,7 @@ TEST(Noise, LargeGaussiansMatchIntoTheTailsAndInTheLowBits) {
 }
 
 TEST(Noise, SkellamIsTheDifferenceOfTwoPoissons) {
-  constexpr double kMean = 64 * 64 / 2;
+  constexpr double kMean = 64 * 64 / 2.0;
   std::vector<double> poisson(4096);
   for (size_t k = 0; k < poisson.size(); ++k) {
     poisson[k] = std::exp(k * std::log(kMean) - kMean - std::lgamma(k + 1.0));

@@ -29,8 +29,8 @@ class Lookahead {
     }
 #pragma GCC unroll 4
     for (size_t line = 0; line < kStep; line += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(next_ + line), 0,
-                         2);  // NOLINT(performance-*)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not go past its row.
+      __builtin_prefetch(reinterpret_cast<const void*>(next_ + line), 0, 2);
     }
     next_ += kStep;
   }

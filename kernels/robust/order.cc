@@ -24,7 +24,7 @@ constexpr size_t SlabSize(size_t rows) { return PaddedRows(rows) + 1; }
 // Averages the ranks of one vector of coordinates, whose `n` sorted rows lie a vector apart.
 template <typename T>
 HWY_INLINE void Average(const T* sorted, size_t n, Ranks ranks, double* out) {
-  constexpr size_t kLanes = sizeof(VD) / sizeof(T), kParts = sizeof(double) / sizeof(T);
+  constexpr size_t kLanes = sizeof(VD) / sizeof(T), kParts = kLanes / hn::MaxLanes(DD());
   const DD d;
   const auto at = [&](size_t rank, size_t part)
                       HWY_ATTR { return LoadAs(d, sorted + rank * kLanes + part * hn::Lanes(d)); };

@@ -114,10 +114,10 @@ class Readers {
   }
 
   void WriteSeeds(const std::string& folder) {
-    for (char i = 0; i < cases_.size(); ++i) {
+    for (size_t i = 0; i < cases_.size(); ++i) {
       const auto write = [&](Mode mode, const std::string& bytes, int variant = 0) {
-        std::ofstream(absl::StrCat(folder, "/seed-", int{mode}, "-", int{i}, "-", variant))
-            << char{mode} << i << bytes;
+        std::ofstream(absl::StrCat(folder, "/seed-", int{mode}, "-", i, "-", variant))
+            << char{mode} << static_cast<char>(i) << bytes;
       };
       const auto& [round, pipeline] = cases_[i];
       std::string file, message, state;

@@ -7,7 +7,6 @@ exports_files(["coverage.cc"])
     aggrex_fuzzer(
         name = reader,
         srcs = ["readers.cc"],
-        local_defines = ["READER=" + reader],
         plugins = depset([
             "//plugins/formats/" + reader,
             "//plugins/formats/safetensors",

@@ -1,6 +1,8 @@
-// Stores each input as the file that the reader READER takes, opens it, and reads every tensor.
+// Stores each input as a file for the reader that the program is named after, opens it, and reads
+// every tensor.
 #include <zip.h>
 
+#include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -13,8 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-enum class Reader { folder, numpy, pytorch, safetensors };
-
 // Mutations rarely keep a length in step with what it measures, so each reader also takes its inner
 // part alone, which is framed here.
 class Files {
@@ -26,21 +26,18 @@ class Files {
   }
   ~Files() { fs::remove_all(folder_); }
 
-  std::string Store(Reader reader, std::string_view bytes) const {
-    switch (reader) {
-      case Reader::numpy:
-        return Write(bytes.starts_with("PK") ? "a.npz" : "a.npy", bytes);
-      case Reader::pytorch:
-        return bytes.starts_with('\x80') ? WriteArchive(bytes) : Write("a.pt", bytes);
-      case Reader::safetensors:
-        return Write("a.safetensors", bytes.starts_with('{') ? Frame(bytes) : bytes);
-      case Reader::folder:
-        // Files between bytes of 0xFF; the shards as for Frame.
-        Write("model.safetensors.index.json", Cut(bytes, '\xFF'));
-        Write("adapter_config.json", Cut(bytes, '\xFF'));
-        Write("a.safetensors", Frame(Cut(bytes, '\xFF')));
-        Write("b.safetensors", Frame(bytes));
-    }
+  std::string Store(std::string_view reader, std::string_view bytes) const {
+    if (reader == "numpy") return Write(bytes.starts_with("PK") ? "a.npz" : "a.npy", bytes);
+    if (reader == "pytorch")
+      return bytes.starts_with('\x80') ? WriteArchive(bytes) : Write("a.pt", bytes);
+    if (reader == "safetensors")
+      return Write("a.safetensors", bytes.starts_with('{') ? Frame(bytes) : bytes);
+    CHECK_EQ(reader, "folder");
+    // Files between bytes of 0xFF; the shards as for Frame.
+    Write("model.safetensors.index.json", Cut(bytes, '\xFF'));
+    Write("adapter_config.json", Cut(bytes, '\xFF'));
+    Write("a.safetensors", Frame(Cut(bytes, '\xFF')));
+    Write("b.safetensors", Frame(bytes));
     return folder_;
   }
 
@@ -100,7 +97,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static aggrex::Registry registry;
   static const aggrex::Files files;
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
-  const auto model = aggrex::ModelReader(registry).Open(files.Store(aggrex::Reader::READER, bytes));
+  const auto model =
+      aggrex::ModelReader(registry).Open(files.Store(program_invocation_short_name, bytes));
   if (model.ok()) {
     aggrex::ReadAll(**model);
   } else {

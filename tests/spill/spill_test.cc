@@ -76,8 +76,8 @@ class SpillTest : public testing::Test {
 TEST_F(SpillTest, ReplaysClientsFromMemoryAndFromAPrivateFile) {
   for (size_t budget : {size_t{0}, 3 * kClientBytes}) {
     BlockStore store(budget);
-    std::vector<ValuePtr> kept;
-    for (int i = 0; i < 8; ++i) kept.push_back(*Keep(store, 10 * i));
+    std::vector<ValuePtr> kept(8);
+    for (int i = 0; i < 8; ++i) kept[i] = *Keep(store, 10 * i);
     for (int i = 0; i < 8; ++i) ExpectReplay(*kept[i], 10 * i);
     EXPECT_GE(fs::file_size(SpillFile()), 8 * kClientBytes - budget);
     EXPECT_LE(fs::file_size(SpillFile()), 8 * kClientBytes - budget / 2);

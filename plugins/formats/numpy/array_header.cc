@@ -75,7 +75,7 @@ Status ParseShape(std::string_view text, std::vector<int64_t>& shape) {
 StatusOr<storage::Strided> ReadArrayHeader(const ByteSource& file, const storage::Member& member) {
   AGGREX_ASSIGN(std::string front, storage::ReadFront(file, member, kUsualHeaderBytes));
   if (front.size() < 12 || !front.starts_with(kMagic)) return NotA("NumPy array", front);
-  const int version = front[kMagic.size()];
+  const int version = static_cast<uint8_t>(front[kMagic.size()]);
   if (version < 1 || version > 3) return BadInput("it is in version ", version, " of .npy");
   const size_t length_bytes = version == 1 ? 2 : 4;
   const size_t start = kMagic.size() + 2 + length_bytes;

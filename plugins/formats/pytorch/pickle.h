@@ -47,7 +47,7 @@ class Pickle {
   static StatusOr<Pickle> Parse(std::string_view bytes);
   const Object& root() const { return *root_; }
 
-  Pickle(Pickle&&) = default;
+  Pickle(Pickle&&) noexcept = default;
 
  private:
   class Machine;
