@@ -3,17 +3,62 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <new>
 
 namespace aggrex {
 
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+
+template <size_t kAlignment>
+struct Aligned {
+  static std::byte* New(size_t size) {
+    return static_cast<std::byte*>(operator new(size, std::align_val_t{kAlignment}));
+  }
+  void operator()(std::byte* bytes) const { operator delete(bytes, std::align_val_t{kAlignment}); }
+};
+
+// Each round asks for the same large buffers as the last, and clearing new pages for them costs as
+// much as the sum. So they are kept, as pages that the system may take back at any time. A size
+// that is not in stock empties the stock, which therefore never raises the peak.
+class Stock {
+ public:
+  using Buffer = std::unique_ptr<std::byte[], Aligned<kHugePage>>;
+
+  Buffer Take(size_t size) {
+    // Nobody waits for the lock, since a forked child may find it held for ever.
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+      if (const auto kept = buffers_.extract(size)) return std::move(kept.mapped());
+      buffers_.clear();
+    }
+    Buffer buffer(Aligned<kHugePage>::New(size));
+    madvise(buffer.get(), size, MADV_HUGEPAGE);
+    return buffer;
+  }
+
+  void Put(Buffer buffer, size_t size) {
+    madvise(buffer.get(), size, MADV_FREE);
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+      buffers_.emplace(size, std::move(buffer));
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<size_t, Buffer> buffers_;
+};
+
+}  // namespace
+
 std::shared_ptr<std::byte[]> AllocateBytes(size_t size) {
-  constexpr size_t kHugePage = 2 << 20;
-  const bool huge = size >= kHugePage;
-  const std::align_val_t alignment{huge ? kHugePage : 64};
-  auto* data = static_cast<std::byte*>(operator new(size, alignment));
-  if (huge) madvise(data, size, MADV_HUGEPAGE);
-  return {data, [alignment](std::byte* bytes) { operator delete(bytes, alignment); }};
+  if (size < kHugePage) return {Aligned<64>::New(size), Aligned<64>()};
+  static Stock& stock = *new Stock;    // Buffers may outlive static objects.
+  size = (size + 4095) / 4096 * 4096;  // MADV_FREE acts on whole pages.
+  return {stock.Take(size).release(),
+          [size](std::byte* bytes) { stock.Put(Stock::Buffer(bytes), size); }};
 }
 
 #ifdef AGGREX_SANITIZED

@@ -1,6 +1,7 @@
 #include "core/registry.h"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -37,12 +38,13 @@ std::vector<std::string> Registry::DefaultFolders() {
 }
 
 Registry::Registry(const std::vector<std::string>& folders) {
-  std::set<fs::path> seen;
+  std::set<std::pair<dev_t, ino_t>> seen;
   for (const std::string& folder : folders) {
     std::error_code ignored;  // As on any search path, a missing folder is passed over.
     for (const fs::directory_entry& entry : fs::directory_iterator(fs::absolute(folder), ignored)) {
-      if (entry.path().extension() != ".so" || !entry.is_regular_file(ignored) ||
-          !seen.insert(fs::canonical(entry.path(), ignored)).second) {
+      struct stat file{};
+      if (entry.path().extension() != ".so" || stat(entry.path().c_str(), &file) != 0 ||
+          !S_ISREG(file.st_mode) || !seen.emplace(file.st_dev, file.st_ino).second) {
         continue;
       }
       const std::optional<Manifest> manifest = ReadManifest(entry.path());

@@ -1,9 +1,10 @@
 #include "core/round_setup.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 
-#include "absl/random/random.h"
 #include "core/model_value.h"
 #include "core/text.h"
 #include "kernels/convert.h"
@@ -62,7 +63,12 @@ Status OfReference(const Status& status) {
 }
 
 // Below 2^53, so that it survives JSON.
-uint64_t FreshSeed() { return absl::Uniform<uint64_t>(absl::BitGen(), 0, uint64_t{1} << 53); }
+// It comes from the kernel, since forked processes would share a generator's state.
+StatusOr<uint64_t> FreshSeed() {
+  uint64_t seed = 0;
+  if (getentropy(&seed, sizeof seed) != 0) return Failure("the system gives no random numbers");
+  return seed >> 11;
+}
 
 std::span<Int128> Integers(View view, Arena& scratch) {
   const std::span<Int128> out = scratch.Allocate<Int128>(view.size);
@@ -76,7 +82,7 @@ StatusOr<std::shared_ptr<RoundSetup>> RoundSetup::Create(PipelinePtr pipeline,
                                                          RoundOptions options) {
   AGGREX_TRY(CheckOptions(*pipeline, options));
   std::shared_ptr<RoundSetup> setup(new RoundSetup);
-  setup->context.seed = options.seed ? *options.seed : FreshSeed();
+  AGGREX_ASSIGN(setup->context.seed, options.seed ? *options.seed : FreshSeed());
   if (options.progress)
     setup->watched_executor_ = std::make_unique<WatchedExecutor>(setup->options);
   setup->context.executor =

@@ -13,9 +13,13 @@
 
 #include "core/descriptor.h"
 #include "core/text.h"
+#include "kernels/convert.h"
 
 namespace aggrex {
 namespace {
+
+// A batch of models with more blocks than this does not stay in the processor's cache.
+constexpr size_t kCachedBlocks = 32;
 
 // Where one block lies.
 struct Place {
@@ -32,10 +36,16 @@ class BlockStore::Shelf {
  public:
   explicit Shelf(size_t budget) : budget_(budget) {}
 
-  StatusOr<Place> Put(View view) {
+  // Sets `finite`. With `cold`, the copy is not expected to be in the cache when it is read.
+  StatusOr<Place> Put(View view, bool cold, bool& finite) {
     Place place{view};
     AGGREX_ASSIGN(std::byte * memory, Reserve(place));
     place.view.data = memory;
+    if (memory && cold && IsFloat(view.dtype)) {
+      finite = kernels::FindNonFiniteAndCopy(view, memory) == view.size;
+      return place;
+    }
+    finite = !IsFloat(view.dtype) || kernels::FindNonFinite(view) == view.size;
     if (memory) {
       std::memcpy(memory, view.data, view.bytes());
     } else {
@@ -148,9 +158,12 @@ StatusOr<ValuePtr> BlockStore::Keep(const Client& client, std::span<const Block>
     const Block& block = blocks[index];
     const StatusOr<View> view = client.value()->Read(block, scratch);
     if (!view.ok()) client.Reject(view.status(), block.index);
-    if (!view.ok() || (IsFloat(view->dtype) && !client.CheckFinite(block, *view)))
-      return OkStatus();
-    AGGREX_ASSIGN(places[index], view->data ? shelf_->Put(*view) : Place{*view});
+    if (!view.ok()) return OkStatus();
+    bool finite = true;
+    AGGREX_ASSIGN(places[index], view->data
+                                     ? shelf_->Put(*view, blocks.size() > kCachedBlocks, finite)
+                                     : Place{*view});
+    if (!finite) client.CheckFinite(block, *view);
     return OkStatus();
   });
   // Bad clients must not fill the disk.

@@ -39,6 +39,11 @@ cc_library(
         "scalar_sum.cc",
     ],
     hdrs = ["binned_sum.h"],
+    # Otherwise GCC puts off a sweep's additions to its end, and spills their operands.
+    copts = [
+        "-fno-tree-reassoc",
+        "-fno-tree-ter",
+    ],
     linkstatic = True,
     deps = [":lanes"],
 )

@@ -38,8 +38,7 @@ HWY_INLINE void Deposit(const Bins& sum, size_t i, bool empty, LongVec raised,
   const Longs longs;
   HWY_UNROLL(3)
   for (size_t to = 0; to < kBins; ++to) {
-    added[to] = Units(added[to]);
-    if (empty) continue;
+    if (empty) break;
     HWY_UNROLL(3)
     for (size_t from = 0; from <= to; ++from) {
       const auto moved = hn::Eq(raised, hn::Set(longs, to - from));
@@ -118,12 +117,17 @@ class NarrowSweep {
   }
 
   // The terms' parts in both bins, where `first` is 1.5 * 2^52 units of the upper one.
-  HWY_INLINE std::array<LongVec, 2> Split(size_t i, size_t count, DoubleVec first) const {
+  // They are added to `bins`.
+  HWY_INLINE std::array<LongVec, 2> Split(size_t i, size_t count, DoubleVec first,
+                                          std::array<LongVec, 2> bins) const {
     const Doubles doubles;
     // What rounding to the upper bin leaves of the exact product, plus the lower bin's own rounding
     // constant, is the product plus (`both` - the first result).
     const auto both = hn::Mul(first, hn::Set(doubles, 1 + 0x1p-40));
-    std::array<LongVec, 2> bins = {hn::Zero(Longs()), hn::Zero(Longs())};
+    // Each result is its count of units above a constant's bits.
+    const auto upper = hn::ShiftLeft<std::countr_zero(kTerms)>(Bits(first));
+    bins[0] = hn::Sub(bins[0], upper);
+    bins[1] = hn::Sub(bins[1], hn::Sub(upper, hn::Set(Longs(), kTerms * kBinBits << 52)));
     HWY_UNROLL(8)
     for (size_t t = 0; t < kTerms; ++t) {
       const auto x = LoadAs(doubles, Term(t, i), count);
@@ -154,11 +158,12 @@ class NarrowSweep {
     auto top = BinOfLanes(hn::Add(exponent, hn::Set(ints, key_)));
     const auto raised = RaiseHeads(ints, sum_, i, empty_, top, signs);
     const size_t half = hn::Lanes(longs);
+    const std::array<LongVec, 2> zeros = {hn::Zero(longs), hn::Zero(longs)};
     Deposit(sum_, i, empty_, hn::PromoteLowerTo(longs, raised),
-            Split(i, count, Rounder(hn::PromoteLowerTo(longs, top))));
-    Deposit(
-        sum_, i + half, empty_, hn::PromoteUpperTo(longs, raised),
-        Split(i + half, count - std::min(count, half), Rounder(hn::PromoteUpperTo(longs, top))));
+            Split(i, count, Rounder(hn::PromoteLowerTo(longs, top)), zeros));
+    Deposit(sum_, i + half, empty_, hn::PromoteUpperTo(longs, raised),
+            Split(i + half, count - std::min(count, half), Rounder(hn::PromoteUpperTo(longs, top)),
+                  zeros));
     return hn::AllTrue(ints, hn::Lt(largest, hn::Set(ints, 0x7F800000)));
   }
 
@@ -191,13 +196,12 @@ class NarrowSweep {
       HWY_UNROLL(2)
       for (size_t half = 0; half < 2; ++half) {
         const size_t at = i + half * hn::Lanes(longs);
-        const std::array<LongVec, 2> parts = Split(at, lanes, first);
-        HWY_UNROLL(2)
-        for (size_t b = 0; b < 2; ++b) {
-          const auto units = Units(parts[b]);
-          hn::Store(kEmpty ? units : hn::Add(units, hn::Load(longs, bins[b] + at)), longs,
-                    bins[b] + at);
-        }
+        const auto held = [&](size_t b) HWY_ATTR {
+          return kEmpty ? hn::Zero(longs) : hn::Load(longs, bins[b] + at);
+        };
+        const auto [upper, lower] = Split(at, lanes, first, {held(0), held(1)});
+        hn::Store(upper, longs, bins[0] + at);
+        hn::Store(lower, longs, bins[1] + at);
       }
     }
     return i;
@@ -258,6 +262,7 @@ bool SweepWide(const Bins& sum, bool empty, const Sweep& sweep) {
       add(product, 0);
       add(Fused(doubles, x, scale, hn::Neg(product)), 1);
     }
+    for (LongVec& bin : bins) bin = Units(bin);
     Deposit(sum, i, empty, hn::PromoteTo(longs, raised), bins);
   });
   return hn::ReduceMax(longs, largest) < 0x7FF;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "hwy/cache_control.h"
 #include "kernels/float8.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -52,24 +53,28 @@ bool ToDoubleLanes(View in, double* out) {
 
 // Looks at the exponent bits alone, which are all ones in NaNs and infinities.
 template <typename Bits>
-size_t FindFullExponent(View in, Bits exponent) {
+size_t FindFullExponent(View in, Bits exponent, void* copy) {
   const hn::ScalableTag<Bits> d;
   const auto mask = hn::Set(d, exponent);
   auto largest = hn::Zero(d);
   ForVectors(d, in.size, [&](size_t i, size_t count) HWY_ATTR {
-    largest = hn::Max(largest, hn::And(LoadAs(d, in.as<Bits>() + i, count), mask));
+    __builtin_prefetch(in.as<Bits>() + i + 2048 / sizeof(Bits));
+    const auto bits = LoadAs(d, in.as<Bits>() + i, count);
+    largest = hn::Max(largest, hn::And(bits, mask));
+    if (copy != nullptr) hn::Stream(bits, d, static_cast<Bits*>(copy) + i);
   });
+  if (copy != nullptr) hwy::FlushStream();
   if (hn::AllFalse(d, hn::Eq(largest, mask))) return in.size;
   size_t i = 0;
   while ((in.as<Bits>()[i] & exponent) != exponent) ++i;
   return i;
 }
 
-size_t FindNonFiniteLanes(View in) {
-  if (in.dtype == DType::kF16) return FindFullExponent<int16_t>(in, 0x7C00);
-  if (in.dtype == DType::kBF16) return FindFullExponent<int16_t>(in, 0x7F80);
-  if (in.dtype == DType::kF32) return FindFullExponent<int32_t>(in, 0x7F800000);
-  return FindFullExponent<int64_t>(in, int64_t{0x7FF} << 52);
+size_t FindNonFiniteLanes(View in, void* copy) {
+  if (in.dtype == DType::kF16) return FindFullExponent<int16_t>(in, 0x7C00, copy);
+  if (in.dtype == DType::kBF16) return FindFullExponent<int16_t>(in, 0x7F80, copy);
+  if (in.dtype == DType::kF32) return FindFullExponent<int32_t>(in, 0x7F800000, copy);
+  return FindFullExponent<int64_t>(in, int64_t{0x7FF} << 52, copy);
 }
 
 template <class D, typename A, typename B>
@@ -175,7 +180,11 @@ bool ToDouble(View in, double* out) {
   return HWY_DYNAMIC_DISPATCH(ToDoubleLanes)(in, out);
 }
 
-size_t FindNonFinite(View in) { return HWY_DYNAMIC_DISPATCH(FindNonFiniteLanes)(in); }
+size_t FindNonFinite(View in) { return HWY_DYNAMIC_DISPATCH(FindNonFiniteLanes)(in, nullptr); }
+
+size_t FindNonFiniteAndCopy(View in, void* out) {
+  return HWY_DYNAMIC_DISPATCH(FindNonFiniteLanes)(in, out);
+}
 
 void Subtract(View a, View b, void* out) { HWY_DYNAMIC_DISPATCH(SubtractLanes)(a, b, out); }
 

@@ -70,13 +70,14 @@ HWY_INLINE void Multiply(const T* a, const T* b, size_t lines, T (*out)[kGroup][
   const hn::ScalableTag<T> d;
   using V = hn::Vec<decltype(d)>;
   constexpr size_t kColumns = HWY_REGISTERS >= 32 ? 4 : 2;
+  constexpr size_t kTrips = kGroup / kColumns * 64 / sizeof(V);  // Over each line.
   for (size_t column = 0; column < kGroup; column += kColumns) {
     for (size_t lane = 0; lane < kLine<T>; lane += hn::Lanes(d)) {
       V sums[kGroup * kColumns];
       HWY_UNROLL(16)
       for (V& sum : sums) sum = hn::Zero(d);
       for (size_t at = lane; at < lines * kGroup * kLine<T>; at += kGroup * kLine<T>) {
-        if (at % (4 * kGroup * kLine<T>) == lane) ahead.Fetch();
+        if (at % (4 * kTrips * kGroup * kLine<T>) == lane) ahead.Fetch();
         HWY_UNROLL(16)
         for (size_t k = 0; k < kGroup * kColumns; ++k) {
           const V left = hn::Load(d, a + at + k / kColumns * kLine<T>);

@@ -130,19 +130,20 @@ HWY_INLINE void Merge(V* v, size_t size, size_t used, Lookahead& ahead) {
 // Sorts in[0, n) into `out`. From n up to PaddedRows(n), both hold the largest value.
 template <class V>
 HWY_INLINE void SortLanes(const V* in, V* out, size_t n, Lookahead& ahead) {
-  if (n <= 4) return Apply<4, OddEvenSort(4), 1>(in, out, ahead);
-  if (n <= 8) return Apply<8, OddEvenSort(8), 2>(in, out, ahead);
-  size_t sorted = kRun;
-  if constexpr (HWY_REGISTERS >= 32) {
-    if (n > kRun) sorted = 32;
-    for (size_t i = 0; n > kRun && i < n; i += 32) {
-      Apply<32, OddEvenSort(32), 8>(in + i, out + i, ahead);
-    }
+  // Prefetches keep pace with the bytes that are sorted. Any faster, and they come in bursts.
+  constexpr auto kPace = [](size_t vectors) {
+    return std::max<size_t>(vectors * sizeof(V) / Lookahead::kStep, 1);
+  };
+  if (n <= 4) return Apply<4, OddEvenSort(4), kPace(4)>(in, out, ahead);
+  if (n <= 8) return Apply<8, OddEvenSort(8), kPace(8)>(in, out, ahead);
+  if (n <= kRun) return Apply<kRun, OddEvenSort(kRun), kPace(kRun)>(in, out, ahead);
+  // With runs of 16 there is always a merge, which takes half of the prefetches.
+  constexpr size_t kFirst = HWY_REGISTERS >= 32 ? 32 : kRun;
+  for (size_t i = 0; i < n; i += kFirst) {
+    Apply<kFirst, OddEvenSort(kFirst), kPace(kFirst == kRun ? kRun / 2 : kFirst)>(in + i, out + i,
+                                                                                  ahead);
   }
-  for (size_t i = 0; sorted == kRun && i < n; i += kRun) {
-    Apply<kRun, OddEvenSort(kRun), 4>(in + i, out + i, ahead);
-  }
-  for (; sorted < n; sorted *= 2) {
+  for (size_t sorted = kFirst; sorted < n; sorted *= 2) {
     for (size_t i = 0; i + sorted < n; i += 2 * sorted) {
       Merge(out + i, 2 * sorted, std::min(2 * sorted, n - i), ahead);
     }

@@ -16,7 +16,7 @@ namespace aggrex::kernels::HWY_NAMESPACE {
 // How much of each row is fetched at a time.
 constexpr size_t kTileBytes = 256;
 // How much of all rows together is prefetched at a time.
-constexpr size_t kAheadBytes = 32768;
+constexpr size_t kAheadBytes = 65536;
 
 // The vectors of a slab: one for each row, and a spare that keeps slabs in different cache sets.
 constexpr size_t SlabSize(size_t rows) { return PaddedRows(rows) + 1; }

@@ -7,7 +7,34 @@
 #include <string_view>
 
 namespace aggrex::python {
+
+// DLPack's DLManagedTensorVersioned.
+struct ManagedTensor {
+  uint32_t major, minor;
+  void* context;
+  void (*deleter)(ManagedTensor*);
+  uint64_t flags;
+  nb::dlpack::dltensor tensor;
+};
+
 namespace {
+
+// The start of DLPack's DLPackExchangeAPI, through which torch 2.10 and later export a tensor at a
+// tenth of a capsule's cost.
+struct Exchange {
+  uint32_t major, minor;
+  const void* older;
+  const void* allocate;
+  int (*export_tensor)(void* object, ManagedTensor** out);
+};
+
+const Exchange* ExchangeOf(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  constexpr const char* kName = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
+  const auto* exchange = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  return exchange->major == 1 ? exchange : nullptr;
+}
 
 // DLPack's DLDataTypeCode.
 enum Code : uint8_t {
@@ -57,7 +84,15 @@ struct KnownTypes {
   nb::handle tensor;  // Null until a tensor has been seen.
   nb::handle to_dlpack;
   nb::handle is_neg;
+  const Exchange* exchange = nullptr;
 } known;
+
+nb::handle Ndarray() {
+  if (!known.ndarray) {
+    known.ndarray = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  }
+  return known.ndarray;
+}
 
 template <size_t kBytes>
 void Gather(const std::byte* from, int64_t stride, size_t count, std::byte* out) {
@@ -69,6 +104,10 @@ void Gather(const std::byte* from, int64_t stride, size_t count, std::byte* out)
 void BorrowedArray::ReleaseBuffer::operator()(Py_buffer* buffer) const {
   PyBuffer_Release(buffer);
   delete buffer;
+}
+
+void BorrowedArray::ReleaseManaged::operator()(ManagedTensor* managed) const {
+  if (managed->deleter != nullptr) managed->deleter(managed);
 }
 
 bool BorrowedArray::TakeBuffer(nb::handle array) {
@@ -88,14 +127,23 @@ bool BorrowedArray::TakeBuffer(nb::handle array) {
 
 bool BorrowedArray::TakeDLPack(nb::handle array) {
   if (!nb::try_cast(array, dlpack_, /*convert=*/false)) return false;
-  const nb::dlpack::dtype type = dlpack_.dtype();
-  const std::optional<DType> dtype = FindDType(type.code, type.bits);
-  if (!dtype || type.lanes != 1 || dlpack_.device_type() != nb::device::cpu::value) return false;
-  if (dlpack_.data() == nullptr && dlpack_.size() != 0) return false;
+  return TakeLayout({.data = const_cast<void*>(dlpack_.data()),
+                     .device = {.device_type = dlpack_.device_type()},
+                     .ndim = static_cast<int32_t>(dlpack_.ndim()),
+                     .dtype = dlpack_.dtype(),
+                     .shape = const_cast<int64_t*>(dlpack_.shape_ptr()),
+                     .strides = const_cast<int64_t*>(dlpack_.stride_ptr())});
+}
+
+bool BorrowedArray::TakeLayout(const nb::dlpack::dltensor& tensor) {
+  const std::optional<DType> dtype = FindDType(tensor.dtype.code, tensor.dtype.bits);
+  if (!dtype || tensor.dtype.lanes != 1 || tensor.device.device_type != nb::device::cpu::value)
+    return false;
+  shape_.assign(tensor.shape, tensor.shape + tensor.ndim);
+  if (tensor.data == nullptr && std::ranges::count(shape_, 0) == 0) return false;
   dtype_ = *dtype;
-  data_ = static_cast<const std::byte*>(dlpack_.data());
-  shape_.assign(dlpack_.shape_ptr(), dlpack_.shape_ptr() + dlpack_.ndim());
-  strides_.assign(dlpack_.stride_ptr(), dlpack_.stride_ptr() + dlpack_.ndim());
+  data_ = static_cast<const std::byte*>(tensor.data) + tensor.byte_offset;
+  strides_.assign(tensor.strides, tensor.strides + tensor.ndim);
   for (int64_t& stride : strides_) stride *= ElementBytes(dtype_);
   return true;
 }
@@ -103,8 +151,13 @@ bool BorrowedArray::TakeDLPack(nb::handle array) {
 bool BorrowedArray::TakeTorch(nb::handle tensor) {
   try {
     // A lazily negated or conjugated view exports the numbers from before that step.
-    return !nb::cast<bool>(known.is_neg(tensor)) && TakeDLPack(known.to_dlpack(tensor)) &&
-           dtype_ != DType::kC64;
+    if (nb::cast<bool>(known.is_neg(tensor))) return false;
+    if (known.exchange == nullptr)
+      return TakeDLPack(known.to_dlpack(tensor)) && dtype_ != DType::kC64;
+    ManagedTensor* managed = nullptr;
+    if (known.exchange->export_tensor(tensor.ptr(), &managed) != 0) nb::raise_python_error();
+    managed_.reset(managed);
+    return TakeLayout(managed->tensor) && dtype_ != DType::kC64;
   } catch (nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     return false;
@@ -117,12 +170,13 @@ Status BorrowedArray::Convert(nb::handle array) {
     const nb::object torch = nb::module_::import_("torch");
     known.to_dlpack = nb::object(torch.attr("to_dlpack")).release();
     known.is_neg = nb::object(torch.attr("Tensor").attr("is_neg")).release();
+    known.exchange = ExchangeOf(torch.attr("Tensor"));
     known.tensor = nb::object(torch.attr("Tensor")).release();
   }
   const nb::object plain = arrays.attr("plain")(array);
   const nb::object readable = plain[0];
   const std::string name = nb::str(plain[1]).c_str();
-  if (readable.type().is(known.ndarray)) {
+  if (readable.type().is(Ndarray())) {
     for (int i = 0; i < kDTypeCount; ++i) {
       if (DTypeName(static_cast<DType>(i)) == name && TakeBuffer(readable)) {
         dtype_ = static_cast<DType>(i);
@@ -136,12 +190,9 @@ Status BorrowedArray::Convert(nb::handle array) {
 }
 
 StatusOr<BorrowedArray> BorrowedArray::Of(nb::handle array) {
-  if (!known.ndarray) {
-    known.ndarray = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
-  }
   BorrowedArray result;
   const nb::handle type = array.type();
-  if (!(type.is(known.ndarray) && result.TakeBuffer(array)) &&
+  if (!(type.is(Ndarray()) && result.TakeBuffer(array)) &&
       !(type.is(known.tensor) && result.TakeTorch(array))) {
     AGGREX_TRY(result.Convert(array));
   }
@@ -196,12 +247,12 @@ void BorrowedArray::Read(int64_t offset, size_t size, std::byte* out) const {
   }
 }
 
-nb::object NumpyView(const TensorType& type, std::byte* data, nb::handle owner) {
-  Code code = kCodes[static_cast<int>(type.dtype)];
-  if (code == kBFloat || code >= kE4M3) code = kUInt;
-  const nb::dlpack::dtype dtype{code, static_cast<uint8_t>(ElementBytes(type.dtype) * 8), 1};
-  const absl::InlinedVector<size_t, 4> shape(type.shape.begin(), type.shape.end());
-  return nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+nb::object NumpyView(const TensorType& type, nb::handle buffer, size_t offset) {
+  // NumPy's character codes, in the order of DType.
+  constexpr char kCharacters[kDTypeCount + 1] = "?BbHhIiLleHfdBBBBF";
+  nb::list shape;
+  for (const int64_t size : type.shape) shape.append(size);
+  return Ndarray()(shape, nb::str(&kCharacters[static_cast<int>(type.dtype)], 1), buffer, offset);
 }
 
 }  // namespace aggrex::python

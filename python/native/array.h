@@ -14,6 +14,8 @@ namespace aggrex::python {
 
 using Dimensions = absl::InlinedVector<int64_t, 4>;
 
+struct ManagedTensor;
+
 // Keeps the array alive. Made and destroyed under the GIL; read without it.
 class BorrowedArray {
  public:
@@ -31,9 +33,13 @@ class BorrowedArray {
   struct ReleaseBuffer {
     void operator()(Py_buffer* buffer) const;
   };
+  struct ReleaseManaged {
+    void operator()(ManagedTensor* managed) const;
+  };
   // Each is false if the array needs converting first.
   bool TakeBuffer(nb::handle array);
   bool TakeDLPack(nb::handle array);
+  bool TakeLayout(const nb::dlpack::dltensor& tensor);
   bool TakeTorch(nb::handle tensor);
   Status Convert(nb::handle array);
   void CheckDense();
@@ -44,11 +50,12 @@ class BorrowedArray {
   Dimensions strides_;  // In bytes.
   bool dense_ = false;
   std::unique_ptr<Py_buffer, ReleaseBuffer> buffer_;
+  std::unique_ptr<ManagedTensor, ReleaseManaged> managed_;
   nb::ndarray<nb::ro> dlpack_;
 };
 
-// A NumPy array over `data`, which `owner` keeps alive. Types that NumPy lacks, such as bfloat16,
-// come as unsigned integers of their width.
-nb::object NumpyView(const TensorType& type, std::byte* data, nb::handle owner);
+// A NumPy array over the bytes of `buffer` from `offset` on. Types that NumPy lacks, such as
+// bfloat16, come as unsigned integers of their width.
+nb::object NumpyView(const TensorType& type, nb::handle buffer, size_t offset);
 
 }  // namespace aggrex::python

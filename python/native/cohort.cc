@@ -21,7 +21,7 @@ std::unique_ptr<Files> Claim(const nb::list& clients, nb::handle base, nb::handl
     if (IsPath(client)) job.inputs.push_back(PathOf(client));
   }
   job.base = PathOrNothing(base);
-  job.state = PathOrNothing(state);
+  if (!nb::isinstance<State>(state)) job.state = PathOrNothing(state);
   if (!output.is_none()) job.output = PathOf(output);
   if (!report.is_none()) job.report = PathOf(report);
   if (job.inputs.empty() && (job.base + job.state + job.output + job.report).empty()) {

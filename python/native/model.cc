@@ -162,13 +162,22 @@ bool Unnamed(const ValueType& type) {
          });
 }
 
+// The buffer protocol of an Output, whose tensors lie in order in one allocation.
+int ExportBytes(PyObject* self, Py_buffer* view, int flags) {
+  const MemoryModel& model = *nb::inst_ptr<Output>(self)->model;
+  const int last = model.type().size() - 1;
+  std::byte* start = last < 0 ? nullptr : model.Tensor<std::byte>(0).data();
+  const int64_t size = last < 0 ? 0 : model.Data(last) - start + model.type()[last].bytes();
+  return PyBuffer_FillInfo(view, self, start, size, /*readonly=*/0, flags);
+}
+
 nb::dict Arrays(nb::handle_t<Output> self) {
   const MemoryModel& model = *nb::cast<const Output&>(self).model;
   nb::dict arrays;
   for (int tensor = 0; tensor < model.type().size(); ++tensor) {
     const TensorType& type = model.type()[tensor];
     arrays[Text(type.name)] = nb::make_tuple(
-        NumpyView(type, const_cast<std::byte*>(model.Data(tensor)), self), DTypeName(type.dtype));
+        NumpyView(type, self, model.Data(tensor) - model.Data(0)), DTypeName(type.dtype));
   }
   return arrays;
 }
@@ -183,7 +192,8 @@ const bool kAdded = AddBinder([](nb::module_& module) {
       .def("__str__", [](const ValueType& type) { return Text(type.ToString()); });
 
   module.def("names", &Names);
-  nb::class_<Output>(module, "Output").def("arrays", &Arrays);
+  static const PyType_Slot kSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(ExportBytes)}, {}};
+  nb::class_<Output>(module, "Output", nb::type_slots(kSlots)).def("arrays", &Arrays);
 });
 
 }  // namespace

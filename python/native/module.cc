@@ -68,12 +68,14 @@ nb::str Text(std::string_view text) {
 
 bool IsPath(nb::handle source) {
   return PyUnicode_Check(source.ptr()) ||
-         (!source.is_none() && !PyDict_Check(source.ptr()) && nb::hasattr(source, "__fspath__"));
+         (!source.is_none() && !PyDict_Check(source.ptr()) && !PyList_Check(source.ptr()) &&
+          nb::hasattr(source, "__fspath__"));
 }
 
 std::string PathOf(nb::handle path) {
   PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(path.ptr(), &encoded) == 0) nb::raise_python_error();
+  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0)
+    nb::raise_python_error();
   return nb::steal<nb::bytes>(encoded).c_str();
 }
 
