@@ -41,8 +41,8 @@ class BlockStore::Shelf {
     Place place{view};
     AGGREX_ASSIGN(std::byte * memory, Reserve(place));
     place.view.data = memory;
-    if (memory && cold && IsFloat(view.dtype)) {
-      finite = kernels::FindNonFiniteAndCopy(view, memory) == view.size;
+    if (memory && IsFloat(view.dtype)) {
+      finite = kernels::FindNonFiniteAndCopy(view, memory, cold) == view.size;
       return place;
     }
     finite = !IsFloat(view.dtype) || kernels::FindNonFinite(view) == view.size;

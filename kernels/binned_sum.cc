@@ -99,21 +99,36 @@ class NarrowSweep {
   // to the highest if kShared. The sign bit of `signs` is set if every term's is.
   template <bool kShared>
   HWY_INLINE IntVec Largest(size_t i, size_t count, IntVec& signs) const {
-    const Ints ints;
-    const hn::RebindToUnsigned<Floats> words;
+    // A bfloat16 is the upper half of a float32, so only the two extremes need widening.
+    constexpr bool kHalves = std::is_same_v<T, hwy::bfloat16_t> && !kShared;
+    const hn::Rebind<std::conditional_t<kHalves, int16_t, int32_t>, Floats> keys;
+    const hn::RebindToUnsigned<decltype(keys)> words;
     // As signed integers the bits find the largest positive float, and as unsigned the most
     // negative.
-    signs = hn::SignBit(ints);
+    auto positive = hn::SignBit(keys);
     auto negative = hn::Zero(words);
     HWY_UNROLL(8)
     for (size_t t = 0; t < kTerms; ++t) {
       __builtin_prefetch(Term(t, i) + kPrefetchBytes / sizeof(T));
-      auto value = LoadAs(Floats(), Term(t, i), count);
-      if (kShared) value = hn::Mul(value, hn::Set(Floats(), shares_[t]));
-      signs = hn::Max(signs, hn::BitCast(ints, value));
-      negative = hn::Max(negative, hn::BitCast(words, value));
+      auto key = hn::Zero(keys);
+      if constexpr (kHalves) {
+        key = LoadAs(keys, reinterpret_cast<const int16_t*>(Term(t, i)), count);
+      } else {
+        const auto value = LoadAs(Floats(), Term(t, i), count);
+        key = hn::BitCast(keys, kShared ? hn::Mul(value, hn::Set(Floats(), shares_[t])) : value);
+      }
+      positive = hn::Max(positive, key);
+      negative = hn::Max(negative, hn::BitCast(words, key));
     }
-    return hn::Max(signs, hn::AndNot(hn::SignBit(ints), hn::BitCast(ints, negative)));
+    const auto widen = [](auto key) HWY_ATTR {
+      if constexpr (kHalves) {
+        return hn::ShiftLeft<16>(hn::PromoteTo(Ints(), key));
+      } else {
+        return key;
+      }
+    };
+    signs = widen(positive);
+    return hn::Max(signs, hn::AndNot(hn::SignBit(Ints()), widen(hn::BitCast(keys, negative))));
   }
 
   // The terms' parts in both bins, where `first` is 1.5 * 2^52 units of the upper one.
@@ -223,7 +238,7 @@ bool SweepWide(const Bins& sum, bool empty, const Sweep& sweep) {
   const hn::Rebind<int32_t, Doubles> ints;
   auto largest = hn::Zero(longs);
 
-  ForVectors(doubles, sum.size, [&](size_t i, size_t count) HWY_ATTR {
+  ForVectors(doubles, sum.size, [&](size_t i, size_t count) AGGREX_BODY {
     auto key = hn::Zero(longs);
     auto signs = hn::SignBit(longs);
     for (size_t t = 0; t < sweep.size; ++t) {
@@ -283,7 +298,7 @@ void DivideNarrow(const Bins& sum, double divisor, double* out) {
   const Doubles doubles;
   const Longs longs;
   const hn::Rebind<int32_t, Doubles> ints;
-  ForVectors(doubles, sum.size, [&](size_t i, size_t count) HWY_ATTR {
+  ForVectors(doubles, sum.size, [&](size_t i, size_t count) AGGREX_BODY {
     const auto head = hn::Load(ints, sum.heads() + i);
     const auto exponent = hn::MulAdd(hn::AndNot(hn::SignBit(ints), head), hn::Set(ints, kBinBits),
                                      hn::Set(ints, kNarrowUnit + 1023));

@@ -22,7 +22,7 @@ template <class D, typename In, typename Out>
 bool Convert(D d, const In* in, size_t size, hn::TFromD<D> scale, Out* out) {
   const hn::Rebind<Out, D> d_out;
   auto nan_if_not_finite = hn::Zero(d_out);
-  ForVectors(d, size, [&](size_t i, size_t count) HWY_ATTR {
+  ForVectors(d, size, [&](size_t i, size_t count) AGGREX_BODY {
     const auto product = hn::Mul(LoadAs(d, in + i, count), hn::Set(d, scale));
     auto result = hn::Zero(d_out);
     if constexpr (std::is_same_v<Out, hn::TFromD<D>>) {
@@ -51,35 +51,59 @@ bool ToDoubleLanes(View in, double* out) {
       in, [&](auto* data) HWY_ATTR { return Convert(kDoubles, data, in.size, in.scale, out); });
 }
 
-// Looks at the exponent bits alone, which are all ones in NaNs and infinities.
-template <typename Bits>
-size_t FindFullExponent(View in, Bits exponent, void* copy) {
+// Looks at the exponent bits alone, which are all ones in NaNs and infinities. use(bits, d, i) gets
+// each vector.
+template <typename Bits, typename Use>
+size_t FindFullExponent(View in, Bits exponent, Use use) {
   const hn::ScalableTag<Bits> d;
   const auto mask = hn::Set(d, exponent);
+  const Bits* const data = in.as<Bits>();
+  const size_t size = in.size, lanes = hn::Lanes(d);
   auto largest = hn::Zero(d);
-  ForVectors(d, in.size, [&](size_t i, size_t count) HWY_ATTR {
-    __builtin_prefetch(in.as<Bits>() + i + 2048 / sizeof(Bits));
-    const auto bits = LoadAs(d, in.as<Bits>() + i, count);
-    largest = hn::Max(largest, hn::And(bits, mask));
-    if (copy != nullptr) hn::Stream(bits, d, static_cast<Bits*>(copy) + i);
-  });
-  if (copy != nullptr) hwy::FlushStream();
-  if (hn::AllFalse(d, hn::Eq(largest, mask))) return in.size;
+  const auto exponents = [&](size_t i, size_t count) AGGREX_BODY {
+    const auto bits = LoadAs(d, data + i, count);
+    use(bits, d, i);
+    return hn::And(bits, mask);
+  };
   size_t i = 0;
-  while ((in.as<Bits>()[i] & exponent) != exponent) ++i;
-  return i;
+  // Fewer instructions to a line let the processor wait for more lines at once.
+  for (; i + 4 * lanes <= size; i += 4 * lanes) {
+    HWY_UNROLL(4)
+    for (size_t v = 0; v < 4; ++v) largest = hn::Max(largest, exponents(i + v * lanes, lanes));
+  }
+  for (; i < size; i += lanes) largest = hn::Max(largest, exponents(i, size - i));
+  if (hn::AllFalse(d, hn::Eq(largest, mask))) return size;
+  return std::find_if(data, data + size, [&](Bits bits) { return (bits & exponent) == exponent; }) -
+         data;
 }
 
-size_t FindNonFiniteLanes(View in, void* copy) {
-  if (in.dtype == DType::kF16) return FindFullExponent<int16_t>(in, 0x7C00, copy);
-  if (in.dtype == DType::kBF16) return FindFullExponent<int16_t>(in, 0x7F80, copy);
-  if (in.dtype == DType::kF32) return FindFullExponent<int32_t>(in, 0x7F800000, copy);
-  return FindFullExponent<int64_t>(in, int64_t{0x7FF} << 52, copy);
+template <typename Use>
+HWY_INLINE size_t FindNonFiniteAnd(View in, Use use) {
+  if (Width(in.dtype) == 2)
+    return FindFullExponent<int16_t>(in, in.dtype == DType::kF16 ? 0x7C00 : 0x7F80, use);
+  if (in.dtype == DType::kF32) return FindFullExponent<int32_t>(in, 0x7F800000, use);
+  return FindFullExponent<int64_t>(in, int64_t{0x7FF} << 52, use);
+}
+
+size_t FindNonFiniteLanes(View in) {
+  return FindNonFiniteAnd(in, [](auto, auto, size_t) AGGREX_BODY {});
+}
+
+size_t FindNonFiniteAndCopyLanes(View in, void* out, bool cold) {
+  const size_t found = FindNonFiniteAnd(in, [=]<class D>(auto bits, D d, size_t i) AGGREX_BODY {
+    if (cold) {
+      hn::Stream(bits, d, static_cast<hn::TFromD<D>*>(out) + i);
+    } else {
+      hn::Store(bits, d, static_cast<hn::TFromD<D>*>(out) + i);
+    }
+  });
+  hwy::FlushStream();
+  return found;
 }
 
 template <class D, typename A, typename B>
 void SubtractAs(D d, const A* a, const B* b, size_t size, void* out) {
-  ForVectors(d, size, [&](size_t i, size_t count) HWY_ATTR {
+  ForVectors(d, size, [&](size_t i, size_t count) AGGREX_BODY {
     __builtin_prefetch(a + i + 2048 / sizeof(A));
     StoreUpTo(hn::Sub(LoadAs(d, a + i, count), LoadAs(d, b + i, count)), d,
               static_cast<hn::TFromD<D>*>(out) + i, count);
@@ -129,7 +153,7 @@ size_t RoundToLanes(DType dtype, const double* in, size_t size, void* out) {
   auto fits = hn::MaskFalse(kDoubles);
   fits = hn::Not(fits);
   VisitFloats({dtype}, [&]<typename T>(const T*) HWY_ATTR {
-    ForVectors(kDoubles, size, [&](size_t i, size_t count) HWY_ATTR {
+    ForVectors(kDoubles, size, [&](size_t i, size_t count) AGGREX_BODY {
       const auto sum = LoadAs(kDoubles, in + i, count);
       fits = hn::And(fits, hn::Lt(hn::Abs(sum), hn::Set(kDoubles, limit)));
       StoreRounded(sum, static_cast<T*>(out) + i, count);
@@ -141,7 +165,7 @@ size_t RoundToLanes(DType dtype, const double* in, size_t size, void* out) {
 
 void AddToLanes(View base, double* sums) {
   VisitFloats(base, [&](auto* data) HWY_ATTR {
-    ForVectors(kDoubles, base.size, [&](size_t i, size_t count) HWY_ATTR {
+    ForVectors(kDoubles, base.size, [&](size_t i, size_t count) AGGREX_BODY {
       // Written as a difference, so that adding zero keeps the sign of a zero in the base.
       const auto negated = hn::Sub(hn::Zero(kDoubles), LoadAs(kDoubles, sums + i, count));
       StoreUpTo(hn::Sub(LoadAs(kDoubles, data + i, count), negated), kDoubles, sums + i, count);
@@ -158,6 +182,7 @@ namespace aggrex::kernels {
 HWY_EXPORT(ToFloatLanes);
 HWY_EXPORT(ToDoubleLanes);
 HWY_EXPORT(FindNonFiniteLanes);
+HWY_EXPORT(FindNonFiniteAndCopyLanes);
 HWY_EXPORT(SubtractLanes);
 HWY_EXPORT(RoundToLanes);
 HWY_EXPORT(AddToLanes);
@@ -180,10 +205,10 @@ bool ToDouble(View in, double* out) {
   return HWY_DYNAMIC_DISPATCH(ToDoubleLanes)(in, out);
 }
 
-size_t FindNonFinite(View in) { return HWY_DYNAMIC_DISPATCH(FindNonFiniteLanes)(in, nullptr); }
+size_t FindNonFinite(View in) { return HWY_DYNAMIC_DISPATCH(FindNonFiniteLanes)(in); }
 
-size_t FindNonFiniteAndCopy(View in, void* out) {
-  return HWY_DYNAMIC_DISPATCH(FindNonFiniteLanes)(in, out);
+size_t FindNonFiniteAndCopy(View in, void* out, bool cold) {
+  return HWY_DYNAMIC_DISPATCH(FindNonFiniteAndCopyLanes)(in, out, cold);
 }
 
 void Subtract(View a, View b, void* out) { HWY_DYNAMIC_DISPATCH(SubtractLanes)(a, b, out); }

@@ -20,8 +20,8 @@ void ToInt128(View in, Int128* out);
 size_t FindNonFinite(View in);
 
 // The same, while it copies `in` to `out`, which is 64-byte aligned and has room for whole lines.
-// The copy goes around the cache, for values that will not be read again soon.
-size_t FindNonFiniteAndCopy(View in, void* out);
+// A `cold` copy goes around the cache, for values that will not be read again soon.
+size_t FindNonFiniteAndCopy(View in, void* out, bool cold);
 
 // Writes a - b in WorkingType(a.dtype). Both are float views of one working type, with scale 1.
 void Subtract(View a, View b, void* out);

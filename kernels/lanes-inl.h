@@ -17,6 +17,10 @@ namespace aggrex::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// For the lambdas of hot loops. One call that is not inlined keeps all that they capture in memory.
+#undef AGGREX_BODY
+#define AGGREX_BODY HWY_ATTR __attribute__((always_inline))
+
 // Loads `count` elements, at most a vector, as the lanes of `d`; missing lanes are zero.
 template <class D, typename T>
 HWY_INLINE hn::Vec<D> LoadAs(D d, const T* from, size_t count) {
@@ -25,6 +29,12 @@ HWY_INLINE hn::Vec<D> LoadAs(D d, const T* from, size_t count) {
   } else if constexpr (sizeof(T) == 2 && sizeof(hn::TFromD<D>) == 4) {
     const auto bits =
         LoadAs(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from), count);
+    if constexpr (std::is_same_v<T, hwy::bfloat16_t> && hn::MaxLanes(D()) == 4) {
+      // One shuffle, where promoting takes a shuffle and a shift.
+      const hn::Repartition<uint16_t, D> halves;
+      return hn::BitCast(
+          d, hn::InterleaveLower(halves, hn::Zero(halves), hn::ResizeBitCast(halves, bits)));
+    }
     const auto wide = hn::PromoteTo(d, hn::BitCast(hn::Rebind<T, D>(), bits));
     if constexpr (std::is_same_v<T, hwy::float16_t> && HWY_TARGET > HWY_AVX2) {
       // Without an instruction for it, Highway widens infinities and NaNs to finite numbers.

@@ -24,7 +24,7 @@ BlockNorms Measure(const T* data, size_t size, double factor) {
   for (size_t v = 0; v < kVectors; ++v)
     magnitudes[v] = squares[v] = largest[v] = hn::Zero(kDoubles);
 
-  auto step = [&](size_t i, size_t count) HWY_ATTR {
+  auto step = [&](size_t i, size_t count) AGGREX_BODY {
     HWY_UNROLL(8)
     for (size_t v = 0; v < kVectors; ++v) {
       const size_t skip = std::min(count, v * kLanes);

@@ -4,6 +4,7 @@
 #include <any>
 #include <cstring>
 #include <mutex>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -148,15 +149,21 @@ Client MeanOf(std::vector<Client> members) {
       members, "+", [](std::string* text, const Client& member) { text->append(member.id()); });
   double weight = 0;
   for (const Client& member : members) weight += member.weight();
-  const auto read = [members, ones = std::vector<double>(members.size(), 1)](const Block& block,
-                                                                             Arena& scratch) {
+  std::vector<int> all(members.size());
+  std::iota(all.begin(), all.end(), 0);
+  const auto read = [members, mean = kernels::SubsetMeans(all.size(), {&all, 1})](
+                        const Block& block, Arena& scratch) {
     const DType dtype = WorkingType(block.dtype);
-    void* rounded = scratch.Allocate<std::byte>(block.size * Width(dtype)).data();
+    const std::span<std::byte> out = scratch.Allocate<std::byte>(block.size * Width(dtype));
     const Arena::Scope scope(scratch);
-    const std::span<double> mean = scratch.Allocate<double>(block.size);
-    Blend(block, members, ones, mean, scratch);
-    kernels::RoundTo(dtype, mean.data(), mean.size(), rounded);
-    return View{dtype, rounded, block.size};
+    std::byte* workspace = scratch.Allocate<std::byte>(mean.workspace()).data();
+    const auto average = [&](size_t offset, std::span<const View> rows) {
+      std::byte* const to = &out[offset * Width(dtype)];
+      mean.Compute(rows, {&to, 1}, workspace);
+      return kernels::FindNonFinite({dtype, to, rows[0].size}) == rows[0].size;
+    };
+    if (!VisitRows(block, members, scratch, average)) std::ranges::fill(out, std::byte{0});
+    return View{dtype, out.data(), block.size};
   };
   return {std::move(id), weight, MakeValue(read)};
 }

@@ -17,6 +17,7 @@ std::optional<Range> FindRange(std::span<const float> values) {
   Vector lower = first, upper = first;
   auto non_finite = hn::Zero(kWords);
   ForVectors(kFloats, values.size(), [&](size_t i, size_t count) AGGREX_BODY {
+    __builtin_prefetch(values.data() + i + 512);
     const Vector v = count == kLanes ? hn::LoadU(kFloats, &values[i])
                                      : hn::LoadNOr(first, kFloats, &values[i], count);
     lower = hn::Min(lower, v);

@@ -27,10 +27,6 @@ inline constexpr Ints kInts;
 inline constexpr Words kWords;
 inline constexpr size_t kLanes = hn::MaxLanes(kFloats);
 
-// For the lambdas of hot loops.
-#undef AGGREX_BODY
-#define AGGREX_BODY HWY_ATTR __attribute__((always_inline))
-
 // A plane holds one bit per value, the lowest bit of each byte first. `i` is a multiple of kLanes.
 HWY_INLINE Mask LoadPlane(const uint8_t* plane, size_t i) {
   if constexpr (kLanes >= 8) return hn::LoadMaskBits(kFloats, plane + i / 8);

@@ -36,6 +36,7 @@ HWY_INLINE double Forward(uint64_t key, size_t size, const float* values, float*
   ColumnSum magnitudes;
   const auto source = [&](size_t i) AGGREX_BODY {
     const Vector v = hn::LoadU(kFloats, values + i);
+    __builtin_prefetch(values + i + size, 0, 2);  // The next piece.
     magnitudes.Add(i, hn::Abs(v));
     return NegateIf(LoadPlane(signs.first(), i), v);
   };

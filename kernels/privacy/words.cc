@@ -18,7 +18,7 @@ Clamped FindClamped(View values, double lower, double upper) {
     const hn::ScalableTag<double> d;
     auto below = hn::MaskFalse(d);
     auto above = below;
-    ForVectors(d, values.size, [&](size_t i, size_t count) HWY_ATTR {
+    ForVectors(d, values.size, [&](size_t i, size_t count) AGGREX_BODY {
       const auto x = LoadAs(d, data + i, count);
       below = hn::Or(below, hn::And(hn::FirstN(d, count), hn::Lt(x, hn::Set(d, lower))));
       above = hn::Or(above, hn::And(hn::FirstN(d, count), hn::Gt(x, hn::Set(d, upper))));
@@ -31,7 +31,7 @@ void Quantize(View values, const Grid grid, uint64_t* out) {
   VisitFloats(values, [=](const auto* data) HWY_ATTR {
     const hn::ScalableTag<double> d;
     const hn::ScalableTag<int64_t> di;
-    ForVectors(d, values.size, [=](size_t i, size_t count) HWY_ATTR {
+    ForVectors(d, values.size, [=](size_t i, size_t count) AGGREX_BODY {
       const auto x =
           hn::Clamp(LoadAs(d, data + i, count), hn::Set(d, grid.lower), hn::Set(d, grid.upper));
       const auto steps = hn::Mul(hn::Sub(x, hn::Set(d, grid.centre)), hn::Set(d, grid.factor));
@@ -53,7 +53,7 @@ HWY_INLINE hn::Vec<Words> Widen(hn::Vec<Narrow<float>> floats) {
 
 void AddTruncated(std::span<const float> values, uint64_t* sums) {
   const Words d;
-  ForVectors(d, values.size(), [=](size_t i, size_t count) HWY_ATTR {
+  ForVectors(d, values.size(), [=](size_t i, size_t count) AGGREX_BODY {
     const auto whole = Widen(LoadAs(Narrow<float>(), &values[i], count));
     StoreUpTo(hn::Add(LoadAs(d, sums + i, count), whole), d, sums + i, count);
   });
@@ -61,7 +61,7 @@ void AddTruncated(std::span<const float> values, uint64_t* sums) {
 
 void RoundStochastically(std::span<const float> values, const uint32_t* random, uint64_t* out) {
   const Narrow<float> df;
-  ForVectors(df, values.size(), [=](size_t i, size_t count) HWY_ATTR {
+  ForVectors(df, values.size(), [=](size_t i, size_t count) AGGREX_BODY {
     const auto x = LoadAs(df, &values[i], count);
     const auto bits = hn::ShiftRight<8>(LoadAs(Narrow<uint32_t>(), random + i, count));
     const auto uniform =
@@ -75,7 +75,7 @@ void RoundStochastically(std::span<const float> values, const uint32_t* random, 
 template <typename T>
 void AddOrSubtract(const T* words, size_t size, bool subtract, T* sums) {
   const hn::ScalableTag<T> d;
-  ForVectors(d, size, [=](size_t i, size_t count) HWY_ATTR {
+  ForVectors(d, size, [=](size_t i, size_t count) AGGREX_BODY {
     const auto sum = LoadAs(d, sums + i, count);
     const auto word = LoadAs(d, words + i, count);
     StoreUpTo(subtract ? hn::Sub(sum, word) : hn::Add(sum, word), d, sums + i, count);
@@ -106,7 +106,7 @@ void ApplyMasks(std::span<const Mask> masks, uint64_t stream, int bits, std::spa
   const auto narrow = std::make_unique<uint32_t[]>(words.size());
   AddStreams(masks, stream, std::span(narrow.get(), words.size()));
   const Words d;
-  ForVectors(d, words.size(), [&](size_t i, size_t count) HWY_ATTR {
+  ForVectors(d, words.size(), [&](size_t i, size_t count) AGGREX_BODY {
     const auto mask = hn::PromoteTo(d, LoadAs(Narrow<uint32_t>(), &narrow[i], count));
     StoreUpTo(hn::Add(LoadAs(d, &words[i], count), mask), d, &words[i], count);
   });

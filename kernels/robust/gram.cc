@@ -63,6 +63,15 @@ HWY_INLINE T Centre(const Stored* row, size_t size, const T* centre, T* lines) {
   return hn::ReduceMax(d, largest);
 }
 
+// With two columns GCC would load a vector once for each use, and loads would set the pace.
+template <class V>
+HWY_INLINE V InRegister(V v) {
+#if HWY_TARGET == HWY_AVX2
+  asm("" : "+x"(v.raw));
+#endif
+  return v;
+}
+
 // Lane-wise sums of the products of each row of panel `a` with each row of panel `b`.
 template <typename T>
 HWY_INLINE void Multiply(const T* a, const T* b, size_t lines, T (*out)[kGroup][kLine<T>],
@@ -78,9 +87,10 @@ HWY_INLINE void Multiply(const T* a, const T* b, size_t lines, T (*out)[kGroup][
       for (V& sum : sums) sum = hn::Zero(d);
       for (size_t at = lane; at < lines * kGroup * kLine<T>; at += kGroup * kLine<T>) {
         if (at % (4 * kTrips * kGroup * kLine<T>) == lane) ahead.Fetch();
+        V left = hn::Zero(d);
         HWY_UNROLL(16)
         for (size_t k = 0; k < kGroup * kColumns; ++k) {
-          const V left = hn::Load(d, a + at + k / kColumns * kLine<T>);
+          if (k % kColumns == 0) left = InRegister(hn::Load(d, a + at + k / kColumns * kLine<T>));
           const V right = hn::Load(d, b + at + (column + k % kColumns) * kLine<T>);
           sums[k] = Fused(d, left, right, sums[k]);
         }

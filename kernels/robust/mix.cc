@@ -20,17 +20,23 @@ constexpr size_t kSums = size_t{1} << kGroup;
 constexpr size_t kVectors = 4;
 constexpr size_t kTile = kVectors * sizeof(VD) / sizeof(double);
 
+// One tile of a row, times `scale`.
+template <typename Stored>
+HWY_INLINE void LoadTile(View row, size_t at, VD scale, VD (&tile)[kVectors]) {
+  Padded<Stored, kTile> padded;
+  const Stored* from = padded.Read(row.as<Stored>() + at, row.size - at);
+  __builtin_prefetch(row.as<Stored>() + at + 16 * kTile);
+  HWY_UNROLL(4)
+  for (size_t v = 0; v < kVectors; ++v) tile[v] = LoadAs(DD(), from + v * hn::Lanes(DD())) * scale;
+}
+
 // Fills `sums` with every subset sum of up to kGroup rows times `scale`, over one tile.
 template <typename Stored>
 HWY_INLINE void Tabulate(std::span<const View> rows, size_t at, VD scale, VD (*sums)[kVectors]) {
   for (VD& sum : sums[0]) sum = hn::Zero(DD());
   for (size_t i = 0; i < rows.size(); ++i) {
-    Padded<Stored, kTile> padded;
-    const Stored* from = padded.Read(rows[i].as<Stored>() + at, rows[i].size - at);
-    __builtin_prefetch(rows[i].as<Stored>() + at + 4 * kTile);
     VD row[kVectors];
-    HWY_UNROLL(4)
-    for (size_t v = 0; v < kVectors; ++v) row[v] = LoadAs(DD(), from + v * hn::Lanes(DD())) * scale;
+    LoadTile<Stored>(rows[i], at, scale, row);
     const size_t bit = size_t{1} << i;
     for (size_t lower = 0; lower < bit; ++lower) {
       HWY_UNROLL(4)
@@ -47,8 +53,10 @@ void Mix(std::span<const View> rows, const uint8_t* picks, size_t members,
   // A power of two that keeps sums of the largest doubles finite, and rounds nothing.
   const VD scale = hn::Set(DD(), 1.0 / std::bit_ceil(members));
   const VD divisor = scale * hn::Set(DD(), members);
+  const bool divides = !std::has_single_bit(members);
+  const bool tabulates = members < rows.size();  // The one subset of all rows needs no table.
   for (size_t at = 0; at < size; at += kTile) {
-    for (size_t g = 0; g < groups; ++g) {
+    for (size_t g = 0; tabulates && g < groups; ++g) {
       const size_t count = std::min(kGroup, rows.size() - g * kGroup);
       Tabulate<Stored>(rows.subspan(g * kGroup, count), at, scale, table[g]);
     }
@@ -56,7 +64,13 @@ void Mix(std::span<const View> rows, const uint8_t* picks, size_t members,
       VD sums[kVectors];
       HWY_UNROLL(4)
       for (VD& sum : sums) sum = hn::Zero(DD());
-      for (size_t g = 0; g < groups; ++g) {
+      for (size_t i = 0; !tabulates && i < rows.size(); ++i) {
+        VD row[kVectors];
+        LoadTile<Stored>(rows[i], at, scale, row);
+        HWY_UNROLL(4)
+        for (size_t v = 0; v < kVectors; ++v) sums[v] += row[v];
+      }
+      for (size_t g = 0; tabulates && g < groups; ++g) {
         const VD* picked = table[g][picks[k * groups + g]];
         HWY_UNROLL(4)
         for (size_t v = 0; v < kVectors; ++v) sums[v] += picked[v];
@@ -65,7 +79,8 @@ void Mix(std::span<const View> rows, const uint8_t* picks, size_t members,
       Out* const whole = reinterpret_cast<Out*>(out[k]) + at;
       Out* const to = size - at < kTile ? ragged : whole;
       HWY_UNROLL(4)
-      for (size_t v = 0; v < kVectors; ++v) StoreAs(sums[v] / divisor, to + v * hn::Lanes(DD()));
+      for (size_t v = 0; v < kVectors; ++v)
+        StoreAs(divides ? sums[v] / divisor : sums[v], to + v * hn::Lanes(DD()));
       if (to == ragged) std::copy_n(ragged, size - at, whole);
     }
   }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <fstream>
 #include <mutex>
@@ -26,6 +27,21 @@ int UsableCores() {
   return std::max<int64_t>(cores, 1);
 }
 
+namespace {
+
+// Waking a thread takes as long as a small pass, so each wait begins with a short look-out.
+template <typename Ready>
+void Await(std::condition_variable& signal, std::unique_lock<std::mutex>& lock, Ready ready) {
+  using Clock = std::chrono::steady_clock;
+  lock.unlock();
+  const auto until = Clock::now() + std::chrono::microseconds(50);
+  while (!ready() && Clock::now() < until) std::this_thread::yield();
+  while (!lock.try_lock()) std::this_thread::yield();
+  signal.wait(lock, ready);
+}
+
+}  // namespace
+
 struct ThreadPool::Crew {
   explicit Crew(int helpers) {
     for (int i = 0; i < helpers; ++i) threads.emplace_back([this] { Help(); });
@@ -40,10 +56,11 @@ struct ThreadPool::Crew {
 
   void Help() {
     std::unique_lock lock(mutex);
-    for (uint64_t seen = 0;; seen = jobs) {
-      posted.wait(lock, [&] { return stopping || (work && jobs != seen); });
+    for (uint64_t seen = 0;;) {
+      Await(posted, lock, [&] { return stopping || (work && jobs != seen); });
       if (stopping) return;
-      const absl::FunctionRef<void()> job = *work;
+      const absl::FunctionRef<void()> job = *work.load();
+      seen = jobs;
       ++working;
       lock.unlock();
       job();
@@ -56,10 +73,11 @@ struct ThreadPool::Crew {
   std::mutex mutex;
   std::condition_variable posted;
   std::condition_variable finished;
-  const absl::FunctionRef<void()>* work = nullptr;
-  uint64_t jobs = 0;
-  int working = 0;
-  bool stopping = false;
+  // Changed under the mutex.
+  std::atomic<const absl::FunctionRef<void()>*> work = nullptr;
+  std::atomic<uint64_t> jobs = 0;
+  std::atomic<int> working = 0;
+  std::atomic<bool> stopping = false;
   std::vector<std::thread> threads;
 };
 
@@ -88,7 +106,7 @@ void ThreadPool::Run(absl::FunctionRef<void()> work) {
   work();
   lock.lock();
   crew_->work = nullptr;
-  crew_->finished.wait(lock, [&] { return crew_->working == 0; });
+  Await(crew_->finished, lock, [&] { return crew_->working == 0; });
   lock.unlock();
   user_ = 0;
 }

@@ -175,3 +175,36 @@ def test_wrong_usage(spec, options, message):
 def test_one_model_is_not_a_cohort():
     with pytest.raises(aggrex.UsageError, match="list of models"):
         aggrex.aggregate("mean", models(1)[0])
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_large_clients_one_at_a_time_and_results_that_outlive_later_rounds(dtype):
+    rng = np.random.default_rng(0)
+    clients = rng.integers(-99, 99, (10, 1_100_003)).astype(dtype)
+    bad = clients[0].copy()
+    bad[-1] = np.nan
+    process, results = aggrex.Process("sum", like=clients[0]), []
+    for count in 10, 9, 2:
+        round_ = process.start(None, bad_clients="skip")
+        for client in bad, *clients[:count]:
+            round_.add(client)
+        results.append((count, round_.finish()))
+    for count, result in results:
+        assert [client["id"] for client in result.rejected] == ["0"]
+        np.testing.assert_array_equal(result.value, clients[:count].sum(0, "f8"))
+
+
+def test_forked_children_draw_seeds_of_their_own():
+    def seed():
+        return aggrex.aggregate("drive | mean", [np.ones(9, "f4")], deltas=True).report["seed"]
+
+    seed()
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.write(writer, str(seed()).encode())
+        finally:
+            os._exit(0)
+    os.close(writer)
+    os.waitpid(child, 0)
+    assert int(os.read(reader, 99)) != seed()

@@ -6,11 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 import aggrex
+import torch
 
 from tools.bench.cohort import Cohort
 from tools.bench.timing import AGGREX, Row, Timing, call, process
 
 DRIVER = Path("bazel-bin/tools/bench/driver").absolute()
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class Interfaces:
@@ -51,10 +53,8 @@ class Interfaces:
         if aggrex.Process(spec, like=self.cohort.base).pipeline.needs_base:
             state = self.cohort.folder / f"{spec.split('|')[-1].split('(')[0].strip()}.state"
             options += ["--base", self.cohort.base_file, "--state", state]
-        ours = {
-            "C++": self.cc(spec),
-            "AVX2": self.cc(spec, target="avx2"),
-            "Python": self.python(spec),
-            "Shell": self.shell(spec, *options),
-        }
+        ours = {"C++": self.cc(spec)}
+        if HAS_AVX512:
+            ours["AVX2"] = self.cc(spec, target="avx2")
+        ours |= {"Python": self.python(spec), "Shell": self.shell(spec, *options)}
         return Row(f"`{spec}`", ours, peers or {})

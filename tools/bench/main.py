@@ -6,6 +6,7 @@ Each rows_AREA.py module here has `rows(cohort, timer)`, which yields that area'
 import argparse
 import importlib
 import itertools
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -15,12 +16,12 @@ from pathlib import Path
 
 from tools.bench import scale
 from tools.bench.cohort import SIZES, Cohort
-from tools.bench.interfaces import Interfaces
+from tools.bench.interfaces import HAS_AVX512, Interfaces
 from tools.bench.timing import Row, Timing
 
 AREAS = ["mean", "codecs", "robust", "privacy", "python", "formats"]
 DTYPES = ["float32", "bfloat16"]
-COLUMNS = ["C++", "AVX2", "Python", "Shell"]
+COLUMNS = ["C++", *(["AVX2"] if HAS_AVX512 else []), "Python", "Shell"]
 PEERS = ["torch", "numpy", "safetensors", "flwr", "nvflare", "byzfl", "srrcomp"]
 PAGE = Path("docs/performance.md")
 
@@ -61,6 +62,17 @@ def _section(heading: str, lines: Iterable[str], write: bool) -> None:
         PAGE.write_text(old.sub(lambda _: f"{text}\n", PAGE.read_text()).rstrip() + "\n")
 
 
+def _setting() -> str:
+    cpu = dict(re.findall(r"(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {cpu['model name']} "
+        f"(family {cpu['cpu family']}, model {cpu['model']}) "
+        f"{'with' if HAS_AVX512 else 'without'} AVX-512; "
+        + ", ".join(f"{name} {version(name)}" for name in PEERS)
+        + "."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/bench/run", description=__doc__)
     parser.add_argument("--area", nargs="+", choices=AREAS, default=AREAS)
@@ -71,7 +83,7 @@ def main() -> None:
     if args.write and args.area != AREAS:
         parser.error("--write needs every area")
 
-    _section("Versions", [", ".join(f"{name} {version(name)}" for name in PEERS)], args.write)
+    _section("Machine and versions", [_setting()], args.write)
     modules = [importlib.import_module(f"tools.bench.rows_{area}") for area in args.area]
     for size, dtype in itertools.product([s for s in args.size if s in SIZES], args.dtype):
         with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,7 @@
 """The Python package: beside NVFlare's running sum and Flower's strategies."""
 
 import ctypes
+import itertools
 import logging
 import re
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import aggrex
+import numpy as np
 from aggrex.flower import Strategy
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg, FedMedian, Krum
@@ -21,6 +23,8 @@ from nvflare.app_common.aggregators.weighted_aggregation_helper import (
 from tools.bench.cohort import Cohort
 from tools.bench.interfaces import Interfaces
 from tools.bench.timing import Row, Timing, call
+
+_NEW_SIZES = itertools.count(600_000, 2000)
 
 
 def _one_at_a_time(cohort: Cohort, clients: list[Any]) -> tuple[Timing, Timing]:
@@ -50,6 +54,8 @@ def _flower_round(strategy: FedAvg, cohort: Cohort, records: list[ArrayRecord]) 
     """configure_train and aggregate_train, with the memory that they need beside the replies."""
     grid: Any = types.SimpleNamespace(get_node_ids=lambda: range(2, 2 + cohort.count))
     timings: list[Timing] = []
+    # A model of a new size empties aggrex's stock of buffers, which would hide what a round needs.
+    aggrex.aggregate("mean", [np.zeros(next(_NEW_SIZES), np.float32)])
     while sum(timing.seconds for timing in timings) < 0.5 and len(timings) < 20:
         replies = [
             Message(
