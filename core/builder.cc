@@ -170,8 +170,7 @@ StatusOr<PipelinePtr> Pipeline::Build(Registry& registry, Spec spec, ValueType t
 
   std::vector<int> reduced;
   for (const StageInfo& stage : pipeline->stages_) {
-    if (stage.spec.factory->kind == Kind::kReducer)
-      reduced.insert(reduced.end(), stage.tensors.begin(), stage.tensors.end());
+    if (stage.spec.factory->kind == Kind::kReducer) reduced.append_range(stage.tensors);
   }
   std::ranges::sort(reduced);
   if (reduced != all || pipeline->process_->blocks().size() != pipeline->blocks_.size()) {

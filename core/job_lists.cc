@@ -150,7 +150,7 @@ StatusOr<std::vector<std::string>> ExpandInputs(std::span<const std::string> arg
 StatusOr<std::vector<std::string>> ParseIds(std::string_view text) {
   if (text.starts_with('@')) return ReadLines(std::string(text.substr(1)));
   std::vector<std::string> ids = SplitAtCommas(text);
-  if (std::ranges::count(ids, "") > 0) return BadUsage("--ids ", Quote(text), " has an empty id");
+  if (std::ranges::contains(ids, "")) return BadUsage("--ids ", Quote(text), " has an empty id");
   return ids;
 }
 

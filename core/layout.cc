@@ -15,7 +15,7 @@ bool IsStatistic(const std::string& name, const std::vector<std::string>& buffer
                                           "moving_variance"};
   // Keras ends its names in ":0".
   for (const std::string_view part : absl::StrSplit(name, absl::ByAnyChar("./:"))) {
-    if (part == "batch_stats" || std::ranges::count(kLeaves, part) > 0) return true;
+    if (part == "batch_stats" || std::ranges::contains(kLeaves, part)) return true;
   }
   return std::ranges::any_of(buffers,
                              [&](const std::string& glob) { return GlobMatches(glob, name); });

@@ -145,7 +145,7 @@ class Parser {
     const size_t shown_start = std::max(line_start, position - std::min<size_t>(position, 80));
     const std::string_view after = text_.substr(position, 60);
     const std::string left = Printable(before.substr(shown_start));
-    const bool lines = text_.find('\n') != std::string_view::npos;
+    const bool lines = text_.contains('\n');
     return BadUsage(lines ? absl::StrCat("line ", std::ranges::count(before, '\n') + 1, ": ") : "",
                     parts..., "\n  ", left, Printable(after.substr(0, after.find_first_of("\r\n"))),
                     "\n  ", std::string(left.size(), ' '), "^");

@@ -54,7 +54,7 @@ StatusOr<std::string> ReadTextFile(const std::string& path) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     AGGREX_ASSIGN(text, FromUtf16(std::move(text)));
   }
-  if (text.find('\0') != std::string::npos) {
+  if (text.contains('\0')) {
     return BadInput("it holds NUL bytes, so it is not text; save it as UTF-8");
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);

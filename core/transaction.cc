@@ -267,7 +267,7 @@ Status Transaction::Claim(const std::string& path, bool remove) {
                 Resolve(given.has_parent_path() ? given.parent_path() : "."));
   Member member{folder / given.filename(), remove};
   // A model folder's links may lead into a download cache, whose files are not ours to replace.
-  if (std::ranges::count(folders_, folder.string()) == 0) {
+  if (!std::ranges::contains(folders_, folder.string())) {
     AGGREX_ASSIGN(member.file, Resolve(member.file));
   }
   for (const auto& other : drafts_) {

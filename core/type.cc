@@ -94,7 +94,7 @@ std::optional<int> ValueType::Find(std::string_view name) const {
 }
 
 bool ValueType::IsSumCompatible() const {
-  return std::ranges::count(tensors(), DType::kBool, &TensorType::dtype) == 0;
+  return !std::ranges::contains(tensors(), DType::kBool, &TensorType::dtype);
 }
 
 bool ValueType::IsAverageCompatible() const {

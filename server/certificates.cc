@@ -126,7 +126,7 @@ using Part = Identity::Part;
 // Names go into paths and into OpenSSL's extension syntax, so few characters are allowed.
 bool IsPlain(const std::string& name, std::string_view marks) {
   return !name.empty() && name[0] != '.' && std::ranges::all_of(name, [&](char c) {
-    return absl::ascii_isalnum(c) || marks.find(c) != std::string_view::npos;
+    return absl::ascii_isalnum(c) || marks.contains(c);
   });
 }
 

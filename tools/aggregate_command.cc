@@ -39,7 +39,7 @@ Status Aggregate(Registry& registry, const JobArguments& arguments) {
 
 Command Describe(const char* name, const char* help, std::shared_ptr<JobArguments> arguments,
                  std::vector<Option> options, const std::vector<Option>& shared) {
-  options.insert(options.end(), shared.begin(), shared.end());
+  options.append_range(shared);
   return {name, help, std::move(options), [arguments = std::move(arguments)](Registry& registry) {
             return Aggregate(registry, *arguments);
           }};

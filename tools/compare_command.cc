@@ -80,7 +80,7 @@ StatusOr<std::vector<Row>> CheckArguments(Registry& registry, const Arguments& a
   std::vector<Row> rows;
   for (const std::string& text : arguments.specs) {
     AGGREX_ASSIGN(const Spec spec, LoadSpec(registry, text));
-    const bool as_typed = !text.starts_with('@') && text.find('\n') == std::string::npos;
+    const bool as_typed = !text.starts_with('@') && !text.contains('\n');
     rows.push_back({as_typed ? text : spec.ToString()});
   }
   return rows;

@@ -121,7 +121,7 @@ class SecAggClient final : public ProtocolClient {
     AGGREX_ASSIGN(const std::vector<Advert> adverts, Records<Advert>(body));
     AGGREX_ASSIGN(const std::vector<uint32_t> numbers, Numbers(adverts, &Advert::place));
     AGGREX_TRY(CheckQuorum(adverts.size()));
-    if (std::ranges::find(adverts, OwnAdvert()) == adverts.end()) {
+    if (!std::ranges::contains(adverts, OwnAdvert())) {
       return Unsafe("its own keys came back altered");
     }
     const crypto::KeyPair channel(secrets_.channel_key);

@@ -213,8 +213,7 @@ class SecAggServer final : public ProtocolServer {
       AGGREX_ASSIGN(masks[place], Corrections(place));
       return OkStatus();
     }));
-    for (const auto& some : masks)
-      corrections_.insert(corrections_.end(), some.begin(), some.end());
+    for (const auto& some : masks) corrections_.append_range(some);
     return OkStatus();
   }
 

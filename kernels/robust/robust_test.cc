@@ -88,7 +88,7 @@ TEST(MeanOfRanks, MatchesSortingForEveryShapeOfNetwork) {
         std::vector<int64_t> outside(n);
         EXPECT_TRUE(
             MeanOfRanks(rows.views, {drop, n - 2 * drop}, out.data(), outside.data(), workspace));
-        out.insert(out.end(), outside.begin(), outside.end());
+        out.append_range(outside);
         return out;
       });
       Numbers outside(n);

@@ -26,7 +26,7 @@ StatusOr<Extent> ModelBuilder::Place(const Member& member, Strided view) {
   if (view.shape.size() > kMaxRank) {
     return BadInput("it has more than the limit of ", kMaxRank, " dimensions");
   }
-  if (std::ranges::count(view.shape, 0) > 0) return Extent{};
+  if (std::ranges::contains(view.shape, 0)) return Extent{};
   const int64_t width = ElementBytes(view.dtype);
   Int128 elements = 1, last = 0;
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {

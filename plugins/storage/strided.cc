@@ -1,9 +1,9 @@
 #include "plugins/storage/strided.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
-#include "absl/numeric/bits.h"
 #include "core/format_support.h"
 
 namespace aggrex::storage {
@@ -117,7 +117,7 @@ class Copier {
   }
 
   void SwapBytes() {
-    for (Element& element : tile_) element = absl::byteswap(element);
+    for (Element& element : tile_) element = std::byteswap(element);
     if (tensor_.dtype != DType::kC64) return;
     for (Element& element : tile_) element = absl::rotl(element, 32);  // Real part first again.
   }

@@ -112,7 +112,7 @@ Status CreateZip(const std::string& path, const ValueType& type, std::vector<New
   const auto entries = std::make_shared<std::deque<Entry>>();
   int64_t end = 0;
   for (auto& [name, front, tensor] : members) {
-    if (name.size() > UINT16_MAX || name.find('\0') != name.npos) {
+    if (name.size() > UINT16_MAX || name.contains('\0')) {
       return Failure(Quote(path), ": a zip archive cannot hold the name ", Quote(name));
     }
     const int64_t size = front.size() + (tensor ? type[*tensor].bytes() : 0);

@@ -73,7 +73,7 @@ std::optional<DType> BufferDType(std::string_view format, int64_t bytes) {
   constexpr std::pair<std::string_view, Code> kLetters[] = {
       {"fde", kFloat}, {"lqihb", kInt}, {"LQIHB", kUInt}, {"?", kBoolean}};
   for (const auto& [letters, code] : kLetters) {
-    if (letters.find(format[0]) != std::string_view::npos) return FindDType(code, bytes * 8);
+    if (letters.contains(format[0])) return FindDType(code, bytes * 8);
   }
   return std::nullopt;
 }
@@ -140,7 +140,7 @@ bool BorrowedArray::TakeLayout(const nb::dlpack::dltensor& tensor) {
   if (!dtype || tensor.dtype.lanes != 1 || tensor.device.device_type != nb::device::cpu::value)
     return false;
   shape_.assign(tensor.shape, tensor.shape + tensor.ndim);
-  if (tensor.data == nullptr && std::ranges::count(shape_, 0) == 0) return false;
+  if (tensor.data == nullptr && !std::ranges::contains(shape_, 0)) return false;
   dtype_ = *dtype;
   data_ = static_cast<const std::byte*>(tensor.data) + tensor.byte_offset;
   strides_.assign(tensor.strides, tensor.strides + tensor.ndim);

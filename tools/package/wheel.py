@@ -8,9 +8,10 @@ from pathlib import Path
 
 from tools.package.bundle import DEPS, Bundle, tool, user_path
 
-# The wheel shares the process's C++ runtime. It needs GLIBCXX_3.4.30, which this tag promises.
+# The wheel shares the process's C++ runtime. A manylinux tag that promised one new enough would
+# also demand a newer glibc than the wheel needs.
 _SYSTEM = ("libstdc++", "libgcc_s")
-_PLATFORM = "manylinux_2_35_x86_64"
+_PLATFORM = "linux_x86_64"
 
 _NAMES = runpy.run_path("python/aggrex/_plugins.py")
 _PROJECT = runpy.run_path("python/backend/aggrex_metadata.py")

@@ -63,7 +63,7 @@ StatusOr<StoredModel> OpenShards(const fs::path& folder, const WeightMap& index,
       tensor.extent.source += model.sources.size();
       if (listed->second == name) tensors.push_back(std::move(tensor));
     }
-    model.sources.insert(model.sources.end(), shard.sources.begin(), shard.sources.end());
+    model.sources.append_range(shard.sources);
     model.shards.resize(model.sources.size(), name);
     model.text.merge(shard.text);
   }

@@ -1,9 +1,8 @@
 #include "plugins/formats/pytorch/pickle.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
-
-#include "absl/numeric/bits.h"
 
 namespace aggrex::pytorch {
 
@@ -61,7 +60,7 @@ class Pickle::Machine {
       case kLong4:
         return PushLong(Number(4));
       case kBinFloat:
-        return Push({Object::kFloat, absl::byteswap(Number(8))});
+        return Push({Object::kFloat, std::byteswap(Number(8))});
       case kShortBinUnicode:
         return PushText(Take(Number(1)));
       case kBinUnicode:
@@ -218,7 +217,7 @@ class Pickle::Machine {
     Object& target = Top();
     // What takes keys is a subclass of dict.
     if (kind == Object::kDict && target.kind == Object::kCall) target = {Object::kDict};
-    if (target.kind == kind) target.items.insert(target.items.end(), items.begin(), items.end());
+    if (target.kind == kind) target.items.append_range(items);
     return true;
   }
 

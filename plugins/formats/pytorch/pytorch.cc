@@ -16,7 +16,7 @@ namespace {
 
 Status NotAnArchive(std::string_view start) {
   // The old format opens with a pickle of the number 0x1950a86a20f9469cfc6c.
-  if (start.find("\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19") != start.npos) {
+  if (start.contains("\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19")) {
     return BadInput(
         "it is in the format of PyTorch before 1.6. Convert it with: "
         "torch.save(torch.load(path, map_location='cpu', weights_only=True), new_path)");

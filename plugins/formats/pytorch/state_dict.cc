@@ -89,7 +89,7 @@ struct Candidate {
 
   bool usual() const {
     const std::string_view last = std::string_view(path).substr(path.rfind('.') + 1);
-    return std::ranges::count(kUsualKeys, last) > 0;
+    return std::ranges::contains(kUsualKeys, last);
   }
 };
 

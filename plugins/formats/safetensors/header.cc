@@ -70,7 +70,7 @@ class HeaderReader {
     if (depth_ != 2 || field_ != "dtype") return Other();
     const auto* known = std::ranges::find(kDTypes, text);
     if (known == std::end(kDTypes)) {
-      const bool scaled = std::ranges::count(kBlockScaledDTypes, text) > 0;
+      const bool scaled = std::ranges::contains(kBlockScaledDTypes, text);
       return Fail("tensor ", Quote(name_), " has dtype ", Quote(text), ", which ",
                   scaled ? "is block-scaled and cannot be aggregated; dequantise the model first"
                          : "safetensors does not have");
