@@ -93,7 +93,8 @@ def test_a_retry_after_a_lost_answer_counts_once(clients):
 
 def test_a_client_killed_mid_upload_leaves_no_trace():
     with Server(full(0), "--clients", 2) as server:
-        proxy = Proxy(server, 3 * MIDWAY)
+        # The first piece must pass whole, though the proxy may hold back 64 KiB before its mark.
+        proxy = Proxy(server, 2**18 + 2**16 + 20_000)
         victim = server.send("a", full(9), via=proxy)
         until(lambda: any(path.stat().st_size for path in Path("run/uploads").iterdir()))
         server.submit("b", full(1))
