@@ -4,8 +4,23 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+# Parsed once. Most of the time would otherwise go to these.
+SHARED_HEADERS = [
+    "algorithm",
+    "filesystem",
+    "random",
+    "thread",
+    "absl/status/statusor.h",
+    "absl/strings/str_join.h",
+    "absl/strings/str_split.h",
+    "google/protobuf/extension_set.h",
+    "google/protobuf/generated_message_reflection.h",
+    "google/protobuf/message.h",
+]
 
 
 def output_of(*command: str) -> str:
@@ -55,6 +70,16 @@ def main() -> int:
         Path("examples/custom_plugin/bazel-bin").absolute().as_posix(),
     ]
 
+    scratch = tempfile.TemporaryDirectory()
+    header, precompiled = Path(scratch.name, "shared.h"), f"{scratch.name}/shared.pch"
+    header.write_text("".join(f"#include <{name}>\n" for name in SHARED_HEADERS))
+    compiler = [f"{sys.prefix}/bin/clang-22", "-xc++-header", "-fpch-instantiate-templates"]
+    subprocess.run(
+        [*compiler, *common, *flags["core/round.cc"], header, "-o", precompiled],
+        cwd=root,
+        check=True,
+    )
+
     def passes(file: str) -> bool:
         tidy = [
             f"{sys.prefix}/bin/clang-tidy",
@@ -62,6 +87,8 @@ def main() -> int:
             f"--config-file={Path('.clang-tidy').absolute()}",
         ]
         command = [*tidy, str(Path(file).absolute()), "--", *common, *flags.get(file, everything)]
+        if not file.startswith("kernels/"):
+            command += ["-include-pch", precompiled]
         done = subprocess.run(command, cwd=root, capture_output=True, text=True)
         if done.returncode:
             print(done.stdout or done.stderr, flush=True)

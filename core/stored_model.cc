@@ -84,7 +84,9 @@ StatusOr<TensorTablePtr> TensorTable::Create(std::vector<StoredTensor> tensors) 
 
   std::vector<TensorType> types;
   types.reserve(tensors.size());
-  for (const StoredTensor& tensor : tensors) types.push_back(tensor.type);
+  for (StoredTensor& tensor : tensors) {
+    types.push_back({tensor.type.name, tensor.type.dtype, std::move(tensor.type.shape)});
+  }
   auto table = std::make_shared<TensorTable>();
   AGGREX_ASSIGN(table->type, ValueType::Create(std::move(types)));
   const auto alike = std::ranges::find(known, table->type, &TensorTable::type);

@@ -63,6 +63,7 @@ Status CheckSignals(size_t /*done*/, size_t /*total*/) {
 
 nb::str Text(std::string_view text) {
   const auto size = static_cast<Py_ssize_t>(text.size());
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), size, "backslashreplace"));
 }
 

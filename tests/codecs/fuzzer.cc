@@ -193,8 +193,8 @@ class Readers {
     return Aggregate(round, pipeline, BorrowBytes(message));
   }
 
-  Status Receive(ByteSourcePtr bytes) {
-    AGGREX_ASSIGN(const Reception reception, Reception::Open(std::move(bytes)));
+  Status Receive(const ByteSourcePtr& bytes) {
+    AGGREX_ASSIGN(const Reception reception, Reception::Open(bytes));
     MemoryModel output(reception.type());
     return reception.Decode(registry_, nullptr, executor_, output);
   }
