@@ -36,15 +36,20 @@ unsigned char* Out(std::span<std::byte> bytes) {
   return reinterpret_cast<unsigned char*>(bytes.data());
 }
 
-std::shared_ptr<EVP_CIPHER_CTX> NewGcm() {
-  static const EVP_CIPHER* const cipher = EVP_CIPHER_fetch(nullptr, "AES-256-GCM", nullptr);
+std::shared_ptr<EVP_CIPHER_CTX> NewContext(const EVP_CIPHER* cipher) {
   auto context = Own(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free);
   Require(EVP_CipherInit_ex2(context.get(), cipher, nullptr, nullptr, 1, nullptr) == 1);
   return context;
 }
 
+std::shared_ptr<EVP_CIPHER_CTX> NewGcm() {
+  static const EVP_CIPHER* const cipher = EVP_CIPHER_fetch(nullptr, "AES-256-GCM", nullptr);
+  return NewContext(cipher);
+}
+
 void StartGcm(EVP_CIPHER_CTX* context, const Key& key, uint64_t stream, bool encrypt) {
-  const uint64_t nonce[2] = {stream, 0};  // GCM reads 12 of these bytes.
+  // GCM reads 12 of these bytes. Counter mode reads all, and so starts where GCM does, at 2.
+  const uint64_t nonce[2] = {stream, uint64_t{2} << 56};
   Require(EVP_CipherInit_ex2(context, nullptr, In(key.value), In(BytesOf(nonce)), encrypt,
                              nullptr) == 1);
 }
@@ -148,9 +153,13 @@ Keystream Keystream::Fresh() {
   return stream;
 }
 
-// The stream is GCM's encryption of zeros, with the tag left aside: OpenSSL runs GCM on the wide
-// AES instructions, at twice the speed of its plain counter mode.
-Keystream::Keystream() : context_(NewGcm()) {}
+// The stream is GCM's encryption of zeros, with the tag left aside. With 512-bit AES instructions
+// OpenSSL's GCM is twice as fast as its plain counter mode; without them it is half as fast.
+Keystream::Keystream() {
+  static const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vaes");
+  static const EVP_CIPHER* const plain = EVP_CIPHER_fetch(nullptr, "AES-256-CTR", nullptr);
+  context_ = wide ? NewGcm() : NewContext(plain);
+}
 
 void Keystream::Start(const Key& key, uint64_t stream) {
   StartGcm(context_.get(), key, stream, true);
