@@ -47,14 +47,14 @@ std::shared_ptr<EVP_CIPHER_CTX> NewGcm() {
   return NewContext(cipher);
 }
 
-void StartGcm(EVP_CIPHER_CTX* context, const Key& key, uint64_t stream, bool encrypt) {
+void StartCipher(EVP_CIPHER_CTX* context, const Key& key, uint64_t stream, bool encrypt) {
   // GCM reads 12 of these bytes. Counter mode reads all, and so starts where GCM does, at 2.
   const uint64_t nonce[2] = {stream, uint64_t{2} << 56};
   Require(EVP_CipherInit_ex2(context, nullptr, In(key.value), In(BytesOf(nonce)), encrypt,
                              nullptr) == 1);
 }
 
-void RunGcm(EVP_CIPHER_CTX* context, Bytes in, std::span<std::byte> out) {
+void RunCipher(EVP_CIPHER_CTX* context, Bytes in, std::span<std::byte> out) {
   int written = 0;
   Require(EVP_CipherUpdate(context, Out(out), &written, In(in), in.size()) == 1);
 }
@@ -129,8 +129,8 @@ std::optional<Key> KeyPair::Agree(const PublicKey& peer) const {
 
 Tag Seal(const Key& key, std::span<std::byte> message) {
   const auto context = NewGcm();
-  StartGcm(context.get(), key, 0, true);
-  RunGcm(context.get(), message, message);
+  StartCipher(context.get(), key, 0, true);
+  RunCipher(context.get(), message, message);
   Tag tag;
   Require(EndGcm(context.get()) &&
           EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_GET_TAG, tag.size(), tag.data()) == 1);
@@ -139,8 +139,8 @@ Tag Seal(const Key& key, std::span<std::byte> message) {
 
 bool Unseal(const Key& key, const Tag& tag, std::span<std::byte> message) {
   const auto context = NewGcm();
-  StartGcm(context.get(), key, 0, false);
-  RunGcm(context.get(), message, message);
+  StartCipher(context.get(), key, 0, false);
+  RunCipher(context.get(), message, message);
   Tag expected = tag;
   Require(EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_SET_TAG, expected.size(),
                               expected.data()) == 1);
@@ -162,13 +162,14 @@ Keystream::Keystream() {
 }
 
 void Keystream::Start(const Key& key, uint64_t stream) {
-  StartGcm(context_.get(), key, stream, true);
+  StartCipher(context_.get(), key, stream, true);
 }
 
 void Keystream::Fill(std::span<std::byte> out) {
   alignas(64) static constexpr std::byte kZeros[16384] = {};
   for (size_t done = 0; done < out.size(); done += sizeof kZeros) {
-    RunGcm(context_.get(), {kZeros, std::min(sizeof kZeros, out.size() - done)}, out.subspan(done));
+    RunCipher(context_.get(), {kZeros, std::min(sizeof kZeros, out.size() - done)},
+              out.subspan(done));
   }
 }
 

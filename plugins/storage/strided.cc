@@ -119,7 +119,7 @@ class Copier {
   void SwapBytes() {
     for (Element& element : tile_) element = std::byteswap(element);
     if (tensor_.dtype != DType::kC64) return;
-    for (Element& element : tile_) element = absl::rotl(element, 32);  // Real part first again.
+    for (Element& element : tile_) element = std::rotl(element, 32);  // Real part first again.
   }
 
   Status Write() {
