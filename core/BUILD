@@ -1,5 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 load("//plugins:defs.bzl", "aggrex_proto")
+load("//plugins:join.bzl", "joined")
 
 exports_files(["options.proto"])
 
@@ -31,11 +32,15 @@ KERNELS = [
 
 cc_binary(
     name = "libaggrex_core.so",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
+    srcs = joined(
+        "core",
+        glob(
+            [
+                "*.cc",
+                "*.h",
+            ],
+        ),
+        parts = 4,
     ),
     linkopts = ["-Wl,-z,defs,-soname,libaggrex_core.so"],
     linkshared = True,

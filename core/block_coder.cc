@@ -9,32 +9,32 @@
 namespace aggrex {
 namespace {
 
-using Bytes = std::span<const uint8_t>;
+using Payload = std::span<const uint8_t>;
 
-Bytes BytesOf(std::span<const float> values) {
+Payload BytesOf(std::span<const float> values) {
   return {reinterpret_cast<const uint8_t*>(values.data()), values.size_bytes()};
 }
 
 // Lays the parts end to end, each but the last behind its length.
-Bytes Join(std::span<const Bytes> parts, Arena& scratch) {
+Payload Join(std::span<const Payload> parts, Arena& scratch) {
   size_t size = (parts.size() - 1) * sizeof(uint32_t);
-  for (const Bytes& part : parts) size += part.size();
+  for (const Payload& part : parts) size += part.size();
   const std::span<uint8_t> joined = scratch.Allocate<uint8_t>(size);
   uint8_t* at = joined.data();
-  for (const Bytes& part : parts) {
+  for (const Payload& part : parts) {
     if (&part != &parts.back()) PutNumber<uint32_t>(at, part.size());
     at = std::copy_n(part.data(), part.size(), at);
   }
   return joined;
 }
 
-StatusOr<Bytes> TakePart(Bytes& joined) {
+StatusOr<Payload> TakePart(Payload& joined) {
   if (joined.size() < sizeof(uint32_t)) return BadInput("it is cut short");
   const uint8_t* at = joined.data();
   const size_t size = TakeNumber<uint32_t>(at);
   if (size > joined.size() - sizeof(uint32_t)) return BadInput("it is cut short");
   joined = joined.subspan(sizeof(uint32_t) + size);
-  return Bytes(at, size);
+  return Payload(at, size);
 }
 
 }  // namespace
@@ -113,7 +113,7 @@ StatusOr<BlockCoder::Coded> BlockCoder::Encode(const Block& block, bool first,
                 Run(steps_.size(), block, first, parts, scratch));
 
   Coded coded = {.bits = static_cast<int64_t>(rest.size_bytes() * 8)};
-  std::vector<Bytes> pieces;
+  std::vector<Payload> pieces;
   for (size_t i = 0; i < steps_.size(); ++i) {
     coded.bits += parts[i].bits;
     coded.squared_error += parts[i].squared_error;
@@ -121,7 +121,7 @@ StatusOr<BlockCoder::Coded> BlockCoder::Encode(const Block& block, bool first,
   }
   const bool terminal = steps_.back().form.terminal;
   if (!terminal) pieces.push_back(BytesOf(rest));
-  const Bytes bytes = terminal && pieces.size() == 1 ? pieces[0] : Join(pieces, scratch);
+  const Payload bytes = terminal && pieces.size() == 1 ? pieces[0] : Join(pieces, scratch);
   coded.view = {DType::kU8, bytes.data(), bytes.size()};
 
   if (steps_[0].form.feeds_back) {
@@ -157,12 +157,12 @@ Status BlockCoder::Decode(const Block& block, View coded, size_t deferred, std::
   if (coded.dtype != DType::kU8) return malformed(BadInput("it is not bytes"));
 
   // Forward: each link's bytes, and where it decodes to.
-  Bytes left(coded.as<uint8_t>(), coded.size);
-  std::vector<std::pair<Bytes, std::span<float>>> parts;
+  Payload left(coded.as<uint8_t>(), coded.size);
+  std::vector<std::pair<Payload, std::span<float>>> parts;
   std::span<float> values = out;
   for (const Step& step : steps_) {
     const bool has_length = step.form.decodes && !step.form.terminal;
-    const StatusOr<Bytes> bytes = has_length ? TakePart(left) : left;
+    const StatusOr<Payload> bytes = has_length ? TakePart(left) : left;
     if (!bytes.ok()) return malformed(bytes.status());
     parts.emplace_back(*bytes, values);
     if (!has_length) continue;

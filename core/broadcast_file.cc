@@ -9,7 +9,7 @@ namespace {
 
 constexpr ContainerKind kExactModel{"FULL", "full model", 1};
 
-struct Footer {
+struct BroadcastFooter {
   static constexpr uint32_t kTag = 0x54534342;  // "BCST"
   static constexpr uint32_t kVersion = 1;
 
@@ -40,14 +40,15 @@ class Window final : public ByteSource {
 
 StatusOr<BroadcastFile> BroadcastFile::Read(const ByteSourcePtr& source) {
   const Status damaged = BadInput("it is not an aggrex broadcast, or it is truncated or altered");
-  const int64_t end = source->size() - static_cast<int64_t>(sizeof(Footer));
+  const int64_t end = source->size() - static_cast<int64_t>(sizeof(BroadcastFooter));
   if (end < 0) return damaged;
-  Footer footer;
+  BroadcastFooter footer;
   AGGREX_TRY(source->Read(end, std::as_writable_bytes(std::span(&footer, 1))));
-  if (footer.tag != Footer::kTag || footer.body_size < 0 || footer.body_size > end) return damaged;
-  if (footer.version != Footer::kVersion) {
+  if (footer.tag != BroadcastFooter::kTag || footer.body_size < 0 || footer.body_size > end)
+    return damaged;
+  if (footer.version != BroadcastFooter::kVersion) {
     return BadInput("the broadcast has format version ", footer.version,
-                    ", and this aggrex reads version ", Footer::kVersion);
+                    ", and this aggrex reads version ", BroadcastFooter::kVersion);
   }
   BroadcastFile file = {.body = std::make_shared<Window>(source, 0, footer.body_size)};
   AGGREX_ASSIGN(file.round,
@@ -63,7 +64,7 @@ StatusOr<BroadcastFile> BroadcastFile::Read(const ByteSourcePtr& source) {
 StatusOr<int64_t> BroadcastFile::Finish(const RoundFile& round, int64_t size, ByteSink& sink) {
   std::string tail;
   AGGREX_TRY(round.Write(*StringSink(tail)));
-  const Footer footer = {size};
+  const BroadcastFooter footer = {size};
   tail += AsText(std::as_bytes(std::span(&footer, 1)));
   AGGREX_TRY(sink.Write(size, AsBytes(tail)));
   return size + tail.size();

@@ -29,7 +29,7 @@ struct Noted {
 };
 
 template <typename T>
-std::string Bytes(const T& value) {
+std::string RawBytes(const T& value) {
   return std::string(AsText(std::as_bytes(std::span(&value, 1))));
 }
 
@@ -235,9 +235,9 @@ std::string Client::TakeNews() const {
   const auto news =
       std::exchange(notes_->news, std::vector<Noted>()).value_or(std::vector<Noted>());
   if (news.empty() && !rejected() && !non_finite()) return "";
-  std::vector<std::string> items = {Bytes(Flags{notes_->verdict_block, non_finite()}),
+  std::vector<std::string> items = {RawBytes(Flags{notes_->verdict_block, non_finite()}),
                                     PackStatus(notes_->verdict)};
-  for (const Noted& noted : news) items.push_back(Bytes(noted));
+  for (const Noted& noted : news) items.push_back(RawBytes(noted));
   return Pack(items);
 }
 

@@ -193,7 +193,7 @@ std::string Terms(const Job& job) {
                       AsText(std::as_bytes(std::span(job.start_rounds))));
 }
 
-StatusOr<RoundResult> Run(Registry& registry, const Job& job, const RoundOptions& options) {
+StatusOr<RoundResult> RunWhole(Registry& registry, const Job& job, const RoundOptions& options) {
   AGGREX_TRY(CheckRoundOptions(job));
   AGGREX_ASSIGN(const Spec spec, job.round.empty() ? LoadSpec(registry, job.spec) : Spec());
   AGGREX_TRY(CheckCounts(job));
@@ -221,7 +221,7 @@ StatusOr<RoundResult> RunJob(Registry& registry, const Job& job) {
                        .progress = job.progress};
   AGGREX_ASSIGN(options.executor, MakeExecutor(registry, job.executor));
   options.team = options.executor->team();
-  StatusOr<RoundResult> result = Run(registry, job, options);
+  StatusOr<RoundResult> result = RunWhole(registry, job, options);
   if (options.team == nullptr) return result;
   AGGREX_TRY(options.team->End(result.status()));
   return options.team->leads() ? std::move(result) : RoundResult();

@@ -20,7 +20,7 @@ namespace aggrex {
 namespace {
 
 using Json = nlohmann::json;
-using Names = std::span<const std::string>;
+using NameSpan = std::span<const std::string>;
 
 // Without blank lines, comments, the space around a line, or the quotes that "Copy as path" adds.
 StatusOr<std::vector<std::string>> ReadLines(const std::string& path) {
@@ -81,7 +81,8 @@ Aliases AliasesOf(const std::string& input, const std::string& id) {
   return {id, path, path.filename(), path.stem()};
 }
 
-StatusOr<std::vector<double>> NumbersFromFile(const std::string& path, Names inputs, Names ids) {
+StatusOr<std::vector<double>> NumbersFromFile(const std::string& path, NameSpan inputs,
+                                              NameSpan ids) {
   AGGREX_ASSIGN(const Json json, ReadNumbersJson(path));
   std::vector<double> numbers;
   std::map<std::string, size_t> users;
@@ -110,7 +111,7 @@ StatusOr<std::vector<double>> NumbersFromFile(const std::string& path, Names inp
 }
 
 StatusOr<std::vector<double>> ParseNumbers(std::string_view option, std::string_view text,
-                                           Names inputs, Names ids) {
+                                           NameSpan inputs, NameSpan ids) {
   std::vector<double> numbers;
   for (const std::string& item : SplitAtCommas(text)) {
     if (absl::SimpleAtod(item, &numbers.emplace_back())) continue;
@@ -154,11 +155,12 @@ StatusOr<std::vector<std::string>> ParseIds(std::string_view text) {
   return ids;
 }
 
-StatusOr<std::vector<double>> ParseWeights(std::string_view text, Names inputs, Names ids) {
+StatusOr<std::vector<double>> ParseWeights(std::string_view text, NameSpan inputs, NameSpan ids) {
   return ParseNumbers("--weights", text, inputs, ids);
 }
 
-StatusOr<std::vector<int64_t>> ParseStartRounds(std::string_view text, Names inputs, Names ids) {
+StatusOr<std::vector<int64_t>> ParseStartRounds(std::string_view text, NameSpan inputs,
+                                                NameSpan ids) {
   AGGREX_ASSIGN(const auto numbers, ParseNumbers("--start-rounds", text, inputs, ids));
   for (const double number : numbers) {
     if (number >= 1 && number <= 0x1p53 && number == std::floor(number)) continue;

@@ -18,7 +18,7 @@ constexpr ContainerKind kMessage{"MESG", "message", 1};
 constexpr size_t kMaxIdBytes = 4096;
 constexpr double kAbsent = std::numeric_limits<double>::quiet_NaN();
 // Blocks that are coded side by side while those before them are written.
-constexpr size_t kWindow = 64;
+constexpr size_t kMessageWindow = 64;
 
 // Binds a message to its round. The id alone would do; the rest says what is wrong.
 struct Ticket {
@@ -108,8 +108,8 @@ Status WriteBlocks(const Client& client, std::span<const Block> blocks, Executor
     for (const std::string& chunk : waiting) AGGREX_TRY(writer.Add(AsBytes(chunk)).status());
     return OkStatus();
   };
-  for (size_t first = 0; first < blocks.size(); first += kWindow) {
-    coded.resize(std::min(kWindow, blocks.size() - first));
+  for (size_t first = 0; first < blocks.size(); first += kMessageWindow) {
+    coded.resize(std::min(kMessageWindow, blocks.size() - first));
     AGGREX_TRY(executor.ForEach(coded.size() + 1, [&](size_t task, Arena& scratch) {
       if (task == 0) return write_waiting();
       return MakeChunk(client, blocks[first + task - 1], scratch, coded[task - 1]);

@@ -100,7 +100,7 @@ std::string Shortened(const std::string& name) {
 }
 
 // Names go beside their points, on the side with more room, and move until they clear each other.
-std::string Names(std::span<const Plot::Point> points, const Axis& xs, const Axis& ys) {
+std::string PointLabels(std::span<const Plot::Point> points, const Axis& xs, const Axis& ys) {
   constexpr double kHeight = 13, kLetter = 6.5;
   struct Box {
     double left, right, y;
@@ -193,7 +193,7 @@ void Page::AddPlot(const Plot& plot) {
                                    name);
     html_ += '\n';
   }
-  absl::StrAppend(&html_, Names(points, xs, ys), "</svg>\n");
+  absl::StrAppend(&html_, PointLabels(points, xs, ys), "</svg>\n");
 }
 
 std::string Page::Html() const { return html_ + "</html>\n"; }

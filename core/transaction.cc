@@ -34,7 +34,7 @@ constexpr int64_t kMaxNoteBytes = 64 << 20;
 // The disk is set to work after each so many bytes, which leaves little for the last sync.
 constexpr int64_t kWriteBackBytes = 4 << 20;
 
-struct Member {
+struct Participant {
   fs::path file;  // Absolute, in a folder whose path has no links.
   bool remove = false;
 
@@ -47,7 +47,7 @@ struct Member {
 
 struct Note {
   std::string token;  // Tells one transaction from another.
-  std::vector<Member> members;
+  std::vector<Participant> members;
 };
 
 Status Cannot(std::string_view action, const fs::path& path) {
@@ -89,18 +89,18 @@ Status SyncFolder(const fs::path& path) {
   return Cannot("sync the folder", path);
 }
 
-Status SyncFolders(std::span<const Member> members) {
+Status SyncFolders(std::span<const Participant> members) {
   std::set<fs::path> folders;
-  for (const Member& member : members) folders.insert(member.file.parent_path());
+  for (const Participant& member : members) folders.insert(member.file.parent_path());
   for (const fs::path& folder : folders) AGGREX_TRY(SyncFolder(folder));
   return OkStatus();
 }
 
 // Fields end in NUL, and an empty one ends the note. Paths are relative to the note, so that a tree
 // may be moved between the crash and the next run.
-std::string NoteText(const Note& note, const Member& beside) {
+std::string NoteText(const Note& note, const Participant& beside) {
   std::string text = absl::StrCat(kNoteVersion, std::string(1, '\0'), note.token);
-  for (const Member& member : note.members) {
+  for (const Participant& member : note.members) {
     text += '\0';
     text += member.remove ? '-' : '+';
     text += member.file.lexically_relative(beside.file.parent_path());
@@ -109,7 +109,7 @@ std::string NoteText(const Note& note, const Member& beside) {
 }
 
 // A note that is missing or was cut short has no members.
-StatusOr<Note> ReadNote(const Member& beside) {
+StatusOr<Note> ReadNote(const Participant& beside) {
   if (!Exists(beside.note())) return Note{};
   AGGREX_ASSIGN(const ByteSourcePtr file, OpenFile(beside.note()));
   std::string text(std::min(file->size(), kMaxNoteBytes), '\0');
@@ -127,7 +127,7 @@ StatusOr<Note> ReadNote(const Member& beside) {
   return note;
 }
 
-Status Publish(const Member& member) {
+Status Publish(const Participant& member) {
   if (member.remove) {
     AGGREX_TRY(Delete(member.file));
     return Delete(member.draft());
@@ -136,30 +136,30 @@ Status Publish(const Member& member) {
   return Cannot("replace", member.file);
 }
 
-Status DeleteNotes(std::span<const Member> members) {
+Status DeleteNotes(std::span<const Participant> members) {
   for (size_t i = members.size(); i-- > 0;) AGGREX_TRY(Delete(members[i].note()));
   return OkStatus();
 }
 
 // What follows the rename of the leading file.
-Status Complete(std::span<const Member> members) {
+Status Complete(std::span<const Participant> members) {
   AGGREX_TRY(SyncFolders(members.first(1)));
-  for (const Member& member : members.subspan(1)) {
+  for (const Participant& member : members.subspan(1)) {
     if (Exists(member.draft())) AGGREX_TRY(Publish(member));
   }
   AGGREX_TRY(SyncFolders(members.subspan(1)));
   return DeleteNotes(members);
 }
 
-StatusOr<bool> Recover(const Member& own) {
+StatusOr<bool> Recover(const Participant& own) {
   if (!Exists(own.note())) return false;
   AGGREX_ASSIGN(const Descriptor own_draft, Lock(own.draft()));
   AGGREX_ASSIGN(const Note note, ReadNote(own));
 
   // A note has power over a file only if the same note lies beside that file.
   Descriptor lead_note;
-  std::vector<Member> members;
-  for (const Member& member : note.members) {
+  std::vector<Participant> members;
+  for (const Participant& member : note.members) {
     AGGREX_ASSIGN(const Note theirs, ReadNote(member));
     if (theirs.token != note.token) {
       if (members.empty()) break;
@@ -177,7 +177,7 @@ StatusOr<bool> Recover(const Member& own) {
   AGGREX_TRY(Delete(own.note()));
   if (committed) return true;
   if (own_draft) AGGREX_TRY(Delete(own.draft()));
-  for (const Member& member : members) {
+  for (const Participant& member : members) {
     const StatusOr<Descriptor> unclaimed = Lock(member.draft());
     if (unclaimed.ok() && *unclaimed) AGGREX_TRY(Delete(member.draft()));
   }
@@ -200,12 +200,13 @@ StatusOr<fs::path> Resolve(const fs::path& path) {
 
 class Transaction::Draft final : public ByteSink {
  public:
-  Draft(std::string name, Member member) : name_(std::move(name)), member_(std::move(member)) {}
+  Draft(std::string name, Participant member)
+      : name_(std::move(name)), member_(std::move(member)) {}
   ~Draft() override {
     if (file_ && discard_) unlink(member_.draft().c_str());
   }
 
-  const Member& member() const { return member_; }
+  const Participant& member() const { return member_; }
   void Keep() { discard_ = false; }
 
   Status Claim() {
@@ -238,7 +239,7 @@ class Transaction::Draft final : public ByteSink {
 
  private:
   std::string name_;  // As the user gave it.
-  Member member_;
+  Participant member_;
   Descriptor file_;
   std::atomic<int64_t> written_ = 0;
   bool discard_ = true;
@@ -265,7 +266,7 @@ Status Transaction::Claim(const std::string& path, bool remove) {
   if (!given.has_filename()) return Failure("it is not the name of a file");
   AGGREX_ASSIGN(const fs::path folder,
                 Resolve(given.has_parent_path() ? given.parent_path() : "."));
-  Member member{folder / given.filename(), remove};
+  Participant member{folder / given.filename(), remove};
   // A model folder's links may lead into a download cache, whose files are not ours to replace.
   if (!std::ranges::contains(folders_, folder.string())) {
     AGGREX_ASSIGN(member.file, Resolve(member.file));
@@ -305,12 +306,12 @@ Status Transaction::Commit() {
     AGGREX_TRY(draft->Sync());
     note.members.push_back(draft->member());
   }
-  const std::vector<Member>& members = note.members;
+  const std::vector<Participant>& members = note.members;
 
   Descriptor lead_note;
   const auto commit = [&]() -> Status {
     if (members.size() == 1) return Publish(members[0]);
-    for (const Member& member : members) {
+    for (const Participant& member : members) {
       Descriptor file(open(member.note().c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
       if (!file || flock(file.number(), LOCK_EX) != 0) return Cannot("create", member.note());
       AGGREX_TRY(At(file.Write(0, AsBytes(NoteText(note, member))), Quote(member.note().string())));

@@ -1,6 +1,23 @@
 """Macros that build a plugin and test it against the contract."""
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load(":join.bzl", "joined")
+
+def _generate(name, src, imports = []):
+    """Runs protoc, and returns the source and the header that it writes."""
+    options = Label("//core:options.proto")
+    source = native.package_relative_label(src)
+    root = source.workspace_root or "."
+    outs = [src.removesuffix("proto") + ending for ending in ["pb.cc", "pb.h"]]
+    native.genrule(
+        name = name + "_generate",
+        srcs = depset([source, options]).to_list() + imports,
+        outs = outs,
+        cmd = "$(location @deps//:bin/protoc) -I%s -I%s --cpp_out=$(GENDIR)/%s $(location %s)" %
+              (root, options.workspace_root or ".", root, src),
+        tools = ["@deps//:bin/protoc"],
+    )
+    return outs
 
 def aggrex_proto(name, src, imports = [], deps = [], **kwargs):
     """Compiles one .proto file. Its code must end up in exactly one shared library.
@@ -12,29 +29,18 @@ def aggrex_proto(name, src, imports = [], deps = [], **kwargs):
       deps: the libraries that hold the code of those imports.
       **kwargs: passed to cc_library.
     """
-    stem = src.removesuffix(".proto")
-    options = Label("//core:options.proto")
-    source = native.package_relative_label(src)
-    root = source.workspace_root or "."
-    native.genrule(
-        name = name + "_generate",
-        srcs = depset([source, options]).to_list() + imports,
-        outs = [stem + ".pb.cc", stem + ".pb.h"],
-        cmd = "$(location @deps//:bin/protoc) -I%s -I%s --cpp_out=$(GENDIR)/%s $(location %s)" %
-              (root, options.workspace_root or ".", root, src),
-        tools = ["@deps//:bin/protoc"],
-    )
+    source, header = _generate(name, src, imports)
     cc_library(
         name = name,
-        srcs = [stem + ".pb.cc"],
-        hdrs = [stem + ".pb.h"],
+        srcs = [source],
+        hdrs = [header],
         copts = ["-O0"],  # Messages only describe; no tensor passes through this code.
         linkstatic = True,
         deps = deps + ["@deps//:protobuf"],
         **kwargs
     )
 
-def aggrex_plugin(name, srcs, config = None, deps = [], visibility = None, **kwargs):
+def aggrex_plugin(name, srcs, config = None, deps = [], join = False, visibility = None, **kwargs):
     """Builds the plugin libaggrex_NAME.so, which exports only its entry symbol.
 
     Args:
@@ -42,12 +48,15 @@ def aggrex_plugin(name, srcs, config = None, deps = [], visibility = None, **kwa
       srcs: C++ sources, one of which holds AGGREX_PLUGIN.
       config: the .proto file with the family's config messages.
       deps: libraries besides //core. A plugin never depends on another plugin.
+      join: whether to compile all as one file, which is quicker; see join.bzl.
       visibility: who may use the library; by default tests, and what lists the built-ins.
       **kwargs: passed to cc_binary.
     """
     core = Label("//core")
     exports = Label("//plugins:exports.lds")
-    if config:
+    if join:
+        srcs = joined(name, srcs + (_generate(name, config) if config else []))
+    elif config:
         aggrex_proto(name = name + "_config", src = config, deps = [core])
         deps = deps + [name + "_config"]
     library = "libaggrex_%s.so" % name

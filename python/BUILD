@@ -1,12 +1,16 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//plugins:join.bzl", "joined")
 load("//tests:defs.bzl", "aggrex_py_test")
 
 cc_binary(
     name = "_native.so",
-    srcs = glob([
-        "native/*.cc",
-        "native/*.h",
-    ]),
+    srcs = joined(
+        "native",
+        glob([
+            "native/*.cc",
+            "native/*.h",
+        ]),
+    ),
     copts = [
         "-Os",
         "-fvisibility=hidden",

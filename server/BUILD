@@ -1,5 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//plugins:defs.bzl", "aggrex_proto")
+load("//plugins:join.bzl", "joined")
 
 aggrex_proto(
     name = "journal_proto",
@@ -42,13 +43,19 @@ cc_library(
 
 cc_library(
     name = "server",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
+    srcs = joined(
+        "server",
+        glob(
+            [
+                "*.cc",
+                "*.h",
+            ],
+            exclude = ["models.*"],
+        ) + [
+            "service.grpc.pb.cc",
+            "service.grpc.pb.h",
         ],
-        exclude = ["models.*"],
-    ) + [":service_stubs"],
+    ),
     copts = ["-O0"],  # These files pass buffers on, and compute with none.
     linkstatic = True,
     visibility = ["//:__pkg__"],

@@ -18,7 +18,7 @@ namespace {
 
 constexpr char kModel[] = "model.safetensors";
 constexpr char kState[] = "state";
-constexpr char kJournal[] = "journal";
+constexpr char kJournalFile[] = "journal";
 constexpr char kRound[] = "round";
 constexpr char kReports[] = "reports";
 constexpr char kUploads[] = "uploads";
@@ -101,7 +101,7 @@ Status Folder::Open() {
                    errno == EWOULDBLOCK ? "another server is using it" : SystemCause());
   }
   AGGREX_TRY(RecoverFile(settings_.folder).status());
-  AGGREX_TRY(Has(kJournal) ? Resume() : Begin());
+  AGGREX_TRY(Has(kJournalFile) ? Resume() : Begin());
   AGGREX_TRY(MakeFolder(Path(kReports)));
   AGGREX_TRY(MakeFolder(Path(kUploads)));
   AGGREX_TRY(RecoverFile(Path(kReports)).status());
@@ -126,13 +126,13 @@ Status Folder::Begin() {
   AGGREX_TRY(Configure(first.model));
   AGGREX_ASSIGN(journal_.origin, Fingerprint(*first.model, *executor_));
   Transaction files;
-  AGGREX_TRY(Add(files, Path(kJournal), journal_));
+  AGGREX_TRY(Add(files, Path(kJournalFile), journal_));
   AGGREX_TRY(WriteModel(kModel, *first.model, first.reconciled.Plan(first.model->type()), files));
   return files.Commit();
 }
 
 Status Folder::Resume() {
-  AGGREX_ASSIGN(journal_, Read<Journal>(kJournal));
+  AGGREX_ASSIGN(journal_, Read<Journal>(kJournalFile));
   if (settings_.model.empty()) return OkStatus();
   AGGREX_ASSIGN(const Reference first, OpenModel(settings_.model));
   AGGREX_ASSIGN(const uint64_t given, Fingerprint(*first.model, *executor_));
@@ -221,7 +221,7 @@ Status Folder::Announce(bool new_base) {
   journal_.rounds[file.number] = {file.id, *file.base_fingerprint};
   if (journal_.rounds.size() > Journal::kRounds) journal_.rounds.erase(journal_.rounds.begin());
   AGGREX_TRY(file.Write(*round));
-  AGGREX_TRY(Add(files, Path(kJournal), journal_));
+  AGGREX_TRY(Add(files, Path(kJournalFile), journal_));
   return files.Commit();
 }
 
@@ -280,7 +280,7 @@ StatusOr<RoundResult> Folder::CloseRound(const Edition& edition, const Contribut
   for (const RoundResult::Accepted& client : result.accepted) {
     journal_.contributions[client.id] = contributions.at(client.id);
   }
-  AGGREX_TRY(Add(files, Path(kJournal), journal_));
+  AGGREX_TRY(Add(files, Path(kJournalFile), journal_));
   AGGREX_TRY(
       Add(files, Path(absl::StrCat(kReports, "/", result.round, ".json")), ReportJson(result)));
   AGGREX_TRY(files.Commit());

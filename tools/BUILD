@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//plugins:join.bzl", "joined")
 
 # No tensor passes through this code, and the flag parser is slow to compile.
 COPTS = ["-O1"]
@@ -19,9 +20,12 @@ cc_library(
 
 cc_binary(
     name = "aggrex",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["main.cc"],
+    srcs = joined(
+        "commands",
+        glob(
+            ["*.cc"],
+            exclude = ["main.cc"],
+        ),
     ),
     copts = COPTS,
     data = [

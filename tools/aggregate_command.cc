@@ -84,7 +84,7 @@ Command DescribePartial() {
                   RunOptions(*arguments));
 }
 
-const bool kAdded = AddCommand(DescribeAggregate()) && AddCommand(DescribePartial());
+const bool kAggregateAdded = AddCommand(DescribeAggregate()) && AddCommand(DescribePartial());
 
 }  // namespace
 }  // namespace aggrex::cli

@@ -12,7 +12,7 @@
 namespace aggrex::cli {
 namespace {
 
-struct Arguments {
+struct BroadcastArguments {
   std::string input;
   std::string output;
   std::string spec;
@@ -34,7 +34,7 @@ void Summarize(const BroadcastResult& result) {
   std::fputs(text.c_str(), stderr);
 }
 
-Status Send(Registry& registry, const Arguments& arguments) {
+Status Send(Registry& registry, const BroadcastArguments& arguments) {
   BroadcastOptions options = arguments.options;
   if (arguments.spec.empty() && !options.full) return BadUsage("--spec or --full is required");
   AGGREX_TRY(CheckNotOverwritten({arguments.input}, {arguments.output, arguments.state}));
@@ -65,7 +65,7 @@ Status Send(Registry& registry, const Arguments& arguments) {
   return OkStatus();
 }
 
-Status Receive(Registry& registry, const Arguments& arguments) {
+Status Receive(Registry& registry, const BroadcastArguments& arguments) {
   AGGREX_TRY(CheckNotOverwritten({arguments.input}, {arguments.output}));
   ModelReader reader(registry);
   const StatusOr<ByteSourcePtr> message = reader.files().Open(arguments.input);
@@ -94,7 +94,7 @@ Status Receive(Registry& registry, const Arguments& arguments) {
 }
 
 Command DescribeBroadcast() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<BroadcastArguments>();
   BroadcastOptions& options = arguments->options;
   return {
       "broadcast",
@@ -118,7 +118,7 @@ Command DescribeBroadcast() {
 }
 
 Command DescribeReceive() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<BroadcastArguments>();
   return {
       "receive",
       "Decode a broadcast into a model",
@@ -134,7 +134,7 @@ Command DescribeReceive() {
   };
 }
 
-const bool kAdded = AddCommand(DescribeBroadcast()) && AddCommand(DescribeReceive());
+const bool kBroadcastAdded = AddCommand(DescribeBroadcast()) && AddCommand(DescribeReceive());
 
 }  // namespace
 }  // namespace aggrex::cli

@@ -21,7 +21,7 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-struct Arguments {
+struct CompareArguments {
   JobArguments cohort;
   std::vector<std::string> specs;
   std::string report;
@@ -70,7 +70,7 @@ std::string Html(std::span<const Row> rows, std::span<const Cells> table) {
 }
 
 // The specs as the table shows them.
-StatusOr<std::vector<Row>> CheckArguments(Registry& registry, const Arguments& arguments,
+StatusOr<std::vector<Row>> CheckArguments(Registry& registry, const CompareArguments& arguments,
                                           const Job& job) {
   if (!arguments.report.empty() && !IsPageName(arguments.report))
     return BadUsage("--report names a page here, so it must end in .html");
@@ -86,7 +86,7 @@ StatusOr<std::vector<Row>> CheckArguments(Registry& registry, const Arguments& a
   return rows;
 }
 
-Status Compare(Registry& registry, const Arguments& arguments) {
+Status Compare(Registry& registry, const CompareArguments& arguments) {
   AGGREX_ASSIGN(Job job, MakeJob(arguments.cohort));
   AGGREX_ASSIGN(std::vector<Row> rows, CheckArguments(registry, arguments, job));
   Progress progress;
@@ -118,8 +118,8 @@ Status Compare(Registry& registry, const Arguments& arguments) {
   return report->Commit();
 }
 
-Command Describe() {
-  const auto arguments = std::make_shared<Arguments>();
+Command DescribeCompare() {
+  const auto arguments = std::make_shared<CompareArguments>();
   std::vector<Option> options = {
       {"--spec", &arguments->specs, "A pipeline, or @FILE; give it once for each", true},
       {"--report", &arguments->report, "FILE.html, a page with the table and plots"}};
@@ -129,7 +129,7 @@ Command Describe() {
           [arguments](Registry& registry) { return Compare(registry, *arguments); }};
 }
 
-const bool kAdded = AddCommand(Describe());
+const bool kCompareAdded = AddCommand(DescribeCompare());
 
 }  // namespace
 }  // namespace aggrex::cli

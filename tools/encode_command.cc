@@ -13,7 +13,7 @@
 namespace aggrex::cli {
 namespace {
 
-struct Arguments {
+struct EncodeArguments {
   std::string input;
   std::string output;
   std::string round;
@@ -33,7 +33,7 @@ StatusOr<CheckpointPtr> OpenModel(ModelReader& reader, const std::string& path,
   return model;
 }
 
-StatusOr<int64_t> WriteFiles(const Arguments& arguments, const RoundFile& round,
+StatusOr<int64_t> WriteFiles(const EncodeArguments& arguments, const RoundFile& round,
                              const RoundSetup& setup, Input input, InputFiles& inputs) {
   const Pipeline& pipeline = *setup.pipeline;
   Transaction files;
@@ -61,7 +61,7 @@ StatusOr<int64_t> WriteFiles(const Arguments& arguments, const RoundFile& round,
   return sent->bytes;
 }
 
-StatusOr<int64_t> Encode(Registry& registry, const Arguments& arguments) {
+StatusOr<int64_t> Encode(Registry& registry, const EncodeArguments& arguments) {
   Input input = {arguments.client, nullptr};
   if (!arguments.weight.empty() && !absl::SimpleAtod(arguments.weight, &input.weight.emplace())) {
     return BadUsage("--weight is a number, not ", Quote(arguments.weight));
@@ -82,8 +82,8 @@ StatusOr<int64_t> Encode(Registry& registry, const Arguments& arguments) {
   return WriteFiles(arguments, round, *setup, std::move(input), reader.files());
 }
 
-Command Describe() {
-  const auto arguments = std::make_shared<Arguments>();
+Command DescribeEncode() {
+  const auto arguments = std::make_shared<EncodeArguments>();
   return {
       "encode",
       "Turn one client's model into its message for a round",
@@ -113,7 +113,7 @@ Command Describe() {
   };
 }
 
-const bool kAdded = AddCommand(Describe());
+const bool kEncodeAdded = AddCommand(DescribeEncode());
 
 }  // namespace
 }  // namespace aggrex::cli

@@ -15,7 +15,7 @@
 namespace aggrex::cli {
 namespace {
 
-struct Arguments {
+struct ExplainArguments {
   std::string spec = "mean";
   std::string like;
   std::vector<std::string> buffers;
@@ -141,7 +141,7 @@ std::string Costs(Registry& registry, const PipelinePtr& pipeline) {
       "\nMemory:     ", memory, pipeline->Any(&Traits::learns) ? ", besides the state\n" : "\n");
 }
 
-Status Explain(Registry& registry, const Arguments& arguments) {
+Status Explain(Registry& registry, const ExplainArguments& arguments) {
   AGGREX_ASSIGN(Spec spec, LoadSpec(registry, arguments.spec));
   ValueType type;
   if (!arguments.like.empty()) {
@@ -160,8 +160,8 @@ Status Explain(Registry& registry, const Arguments& arguments) {
   return OkStatus();
 }
 
-Command Describe() {
-  const auto arguments = std::make_shared<Arguments>();
+Command DescribeExplain() {
+  const auto arguments = std::make_shared<ExplainArguments>();
   return {
       "explain",
       "Show a pipeline's stages with their defaults, and what it costs on a model",
@@ -171,7 +171,7 @@ Command Describe() {
       [arguments](Registry& registry) { return Explain(registry, *arguments); }};
 }
 
-const bool kAdded = AddCommand(Describe());
+const bool kExplainAdded = AddCommand(DescribeExplain());
 
 }  // namespace
 }  // namespace aggrex::cli

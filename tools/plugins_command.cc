@@ -62,7 +62,7 @@ std::string Markdown(std::string_view text) {
 }
 
 // docs/reference.md, for the plugins that load.
-std::string Reference(Registry& registry) {
+std::string ReferencePage(Registry& registry) {
   std::map<Kind, std::string> sections;
   for (const std::string& name : registry.Names()) {
     const StatusOr<const Factory*> factory = registry.Find(name);
@@ -83,7 +83,7 @@ std::string Reference(Registry& registry) {
   return text;
 }
 
-Command Describe() {
+Command DescribePlugins() {
   const auto name = std::make_shared<std::string>();
   const auto markdown = std::make_shared<bool>();
   return {"plugins",
@@ -91,7 +91,7 @@ Command Describe() {
           {{"NAME", name.get(), "A plugin"},
            {"--markdown", markdown.get(), "Show every plugin's fields, as Markdown"}},
           [name, markdown](Registry& registry) {
-            const auto all = *markdown ? Reference : ListAll;
+            const auto all = *markdown ? ReferencePage : ListAll;
             AGGREX_ASSIGN(const std::string text,
                           name->empty() ? all(registry) : DescribeOne(registry, *name));
             std::fputs(Printable(text).c_str(), stdout);
@@ -99,7 +99,7 @@ Command Describe() {
           }};
 }
 
-const bool kAdded = AddCommand(Describe());
+const bool kPluginsAdded = AddCommand(DescribePlugins());
 
 }  // namespace
 }  // namespace aggrex::cli

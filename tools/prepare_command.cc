@@ -10,12 +10,12 @@
 namespace aggrex::cli {
 namespace {
 
-struct Arguments {
+struct PrepareArguments {
   Job job;
   std::string like;
 };
 
-Status Prepare(Registry& registry, const Arguments& arguments) {
+Status Prepare(Registry& registry, const PrepareArguments& arguments) {
   Job job = arguments.job;
   if (job.base.empty() == arguments.like.empty()) {
     return BadUsage("give either --base, the model that clients start from, or --like, a model ",
@@ -48,8 +48,8 @@ Status Prepare(Registry& registry, const Arguments& arguments) {
   return OkStatus();
 }
 
-Command Describe() {
-  const auto arguments = std::make_shared<Arguments>();
+Command DescribePrepare() {
+  const auto arguments = std::make_shared<PrepareArguments>();
   Job& job = arguments->job;
   return {
       "prepare",
@@ -70,7 +70,7 @@ Command Describe() {
   };
 }
 
-const bool kAdded = AddCommand(Describe());
+const bool kPrepareAdded = AddCommand(DescribePrepare());
 
 }  // namespace
 }  // namespace aggrex::cli

@@ -5,6 +5,7 @@ aggrex_plugin(
     name = "bounds",
     srcs = ["bounds.cc"],
     config = "bounds.proto",
+    join = True,
 )
 
 aggrex_contract_test(

@@ -8,6 +8,7 @@ aggrex_plugin(
         "*.h",
     ]),
     config = "config.proto",
+    join = True,
     deps = ["//kernels/robust:cohort"],
 )
 

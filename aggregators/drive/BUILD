@@ -10,6 +10,7 @@ aggrex_plugin(
         "signs.cc",
     ],
     config = "drive.proto",
+    join = True,
     deps = [
         "//kernels/codecs:arithmetic",
         "//kernels/codecs:random",

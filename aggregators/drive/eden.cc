@@ -14,9 +14,9 @@ using kernels::EdenPiece;
 using kernels::kLargestPiece;
 using kernels::kSmallestPiece;
 
-class Eden final : public Codec {
+class EdenCodec final : public Codec {
  public:
-  Eden(double bits, Scaling scaling) : bits_(bits), scaling_(scaling) {}
+  EdenCodec(double bits, Scaling scaling) : bits_(bits), scaling_(scaling) {}
 
   Form form() const override { return {.terminal = true, .takes_raw = true}; }
 
@@ -149,6 +149,8 @@ class Eden final : public Codec {
 
 }  // namespace
 
-CodecPtr MakeEden(double bits, Scaling scaling) { return std::make_unique<Eden>(bits, scaling); }
+CodecPtr MakeEden(double bits, Scaling scaling) {
+  return std::make_unique<EdenCodec>(bits, scaling);
+}
 
 }  // namespace aggrex

@@ -4,6 +4,7 @@ aggrex_plugin(
     name = "lossless",
     srcs = ["lossless.cc"],
     config = "lossless.proto",
+    join = True,
     deps = [
         "//kernels/codecs:arithmetic",
         "//kernels/codecs:random",

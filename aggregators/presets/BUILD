@@ -4,4 +4,5 @@ aggrex_plugin(
     name = "presets",
     srcs = ["presets.cc"],
     config = "presets.proto",
+    join = True,
 )

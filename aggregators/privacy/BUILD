@@ -1,16 +1,20 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 load("//plugins:defs.bzl", "aggrex_contract_test", "aggrex_plugin")
+load("//plugins:join.bzl", "joined")
 load("//tests:defs.bzl", "aggrex_py_test")
 load("//tests/fuzz:defs.bzl", "aggrex_fuzzer")
 
 cc_library(
     name = "secagg",
-    srcs = [
-        "graph.cc",
-        "secagg_client.cc",
-        "secagg_server.cc",
-        "wire.cc",
-    ],
+    srcs = joined(
+        "secagg",
+        [
+            "graph.cc",
+            "secagg_client.cc",
+            "secagg_server.cc",
+            "wire.cc",
+        ],
+    ),
     hdrs = [
         "graph.h",
         "secagg.h",
@@ -41,6 +45,7 @@ aggrex_plugin(
         "word_sum.h",
     ],
     config = "privacy.proto",
+    join = True,
     deps = [
         ":secagg",
         "//kernels/codecs:rotation",

@@ -10,6 +10,7 @@ aggrex_plugin(
         "uniform.cc",
     ],
     config = "quantize.proto",
+    join = True,
     deps = [
         "//kernels/codecs:gamma",
         "//kernels/codecs:grid",

@@ -5,6 +5,7 @@ aggrex_plugin(
     name = "route",
     srcs = ["route.cc"],
     config = "route.proto",
+    join = True,
 )
 
 aggrex_contract_test(

@@ -5,6 +5,7 @@ aggrex_plugin(
     name = "server_steps",
     srcs = ["server_steps.cc"],
     config = "config.proto",
+    join = True,
     deps = ["//kernels/robust:step"],
 )
 

@@ -5,6 +5,7 @@ aggrex_plugin(
     name = "staleness",
     srcs = ["staleness.cc"],
     config = "config.proto",
+    join = True,
 )
 
 aggrex_py_test(name = "staleness_test")

@@ -11,6 +11,7 @@ aggrex_plugin(
         "wide_integer.h",
     ],
     config = "sum.proto",
+    join = True,
 )
 
 aggrex_contract_test(

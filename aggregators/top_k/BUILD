@@ -9,6 +9,7 @@ aggrex_plugin(
         "top_k.cc",
     ],
     config = "top_k.proto",
+    join = True,
     deps = [
         "//kernels/codecs:arithmetic",
         "//kernels/codecs:random",

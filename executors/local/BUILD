@@ -4,5 +4,6 @@ aggrex_plugin(
     name = "local",
     srcs = ["local.cc"],
     config = "local.proto",
+    join = True,
     deps = ["//plugins/threads"],
 )

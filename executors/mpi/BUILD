@@ -4,6 +4,7 @@ aggrex_plugin(
     name = "mpi",
     srcs = ["mpi.cc"],
     config = "mpi.proto",
+    join = True,
     deps = [
         "//plugins/threads",
         "@deps//:mpi",

@@ -1,14 +1,18 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//plugins:join.bzl", "joined")
 
 # The program behind aggrex_contract_test.
 cc_binary(
     name = "contract",
     testonly = True,
-    srcs = [
-        "contract.cc",
-        "trial.cc",
-        "trial.h",
-    ],
+    srcs = joined(
+        "contract",
+        [
+            "contract.cc",
+            "trial.cc",
+            "trial.h",
+        ],
+    ),
     copts = ["-O1"],
     data = ["//:builtin_plugins"],
     visibility = ["//visibility:public"],

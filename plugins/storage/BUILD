@@ -1,9 +1,13 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//plugins:join.bzl", "joined")
 
 # What the PyTorch and NumPy formats share.
 cc_library(
     name = "storage",
-    srcs = glob(["*.cc"]),
+    srcs = joined(
+        "storage",
+        glob(["*.cc"]),
+    ),
     hdrs = glob(["*.h"]),
     linkstatic = True,
     visibility = ["//plugins/formats:__subpackages__"],

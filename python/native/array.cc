@@ -95,7 +95,7 @@ nb::handle Ndarray() {
 }
 
 template <size_t kBytes>
-void Gather(const std::byte* from, int64_t stride, size_t count, std::byte* out) {
+void GatherStrided(const std::byte* from, int64_t stride, size_t count, std::byte* out) {
   for (size_t i = 0; i < count; ++i, from += stride) std::memcpy(out + i * kBytes, from, kBytes);
 }
 
@@ -227,7 +227,8 @@ void BorrowedArray::Read(int64_t offset, size_t size, std::byte* out) const {
     index[axis] = offset % shape[axis];
     from += index[axis] * strides[axis];
   }
-  constexpr decltype(&Gather<1>) kGathers[] = {Gather<1>, Gather<2>, Gather<4>, Gather<8>};
+  constexpr decltype(&GatherStrided<1>) kGathers[] = {GatherStrided<1>, GatherStrided<2>,
+                                                      GatherStrided<4>, GatherStrided<8>};
   const auto gather = kGathers[std::countr_zero(Width(dtype_))];
   const size_t last = shape.size() - 1;
   while (true) {

@@ -151,7 +151,7 @@ std::vector<double> WeightsIn(nb::handle source, const nb::list& clients,
   return Unwrap(ParseWeights(PathOf(source), paths, ids));
 }
 
-const bool kAdded = AddBinder([](nb::module_& module) {
+const bool kCohortBound = AddBinder([](nb::module_& module) {
   nb::class_<Files>(module, "Files")
       .def("read_state",
            [](const Files& files, const BoundPipeline& bound) {

@@ -127,7 +127,7 @@ Output Receive(nb::bytes message, const Cohort& held, const SharedExecutor& exec
   });
 }
 
-const bool kAdded = AddBinder([](nb::module_& module) {
+const bool kExchangeBound = AddBinder([](nb::module_& module) {
   module.def("encode", &Encode, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(),
              nb::arg().none(), nb::arg());
   module.def("broadcast", &SendModel, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),

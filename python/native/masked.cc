@@ -75,7 +75,7 @@ nb::bytes Contribute(MaskedClient& client, const nb::bytes& request, nb::handle 
   }));
 }
 
-const bool kAdded = AddBinder([](nb::module_& module) {
+const bool kMaskedBound = AddBinder([](nb::module_& module) {
   using Self = const OpenMaskedRound&;
   nb::class_<OpenMaskedRound>(module, "MaskedRound")
       .def(nb::init<const BoundPipeline&, const State&, const RoundOptions&,

@@ -182,7 +182,7 @@ nb::dict Arrays(nb::handle_t<Output> self) {
   return arrays;
 }
 
-const bool kAdded = AddBinder([](nb::module_& module) {
+const bool kModelBound = AddBinder([](nb::module_& module) {
   nb::class_<ValueType>(module, "Type")
       .def(
           "__eq__", [](const ValueType& a, const ValueType& b) { return a == b; },

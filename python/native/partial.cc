@@ -49,7 +49,7 @@ nb::bytes Partial(nb::bytes announcement, const nb::list& encoded, const Cohort&
   return ToBytes(partial);
 }
 
-const bool kAdded = AddBinder([](nb::module_& module) {
+const bool kPartialBound = AddBinder([](nb::module_& module) {
   module.def("partial", &Partial);
   module.def("check_foldable",
              [](const BoundPipeline& bound) { Unwrap(CheckFoldable(*bound.pipeline)); });

@@ -62,7 +62,7 @@ State LoadState(nb::handle where) {
   });
 }
 
-const bool kAdded = AddBinder([](nb::module_& module) {
+const bool kPipelineBound = AddBinder([](nb::module_& module) {
   nb::class_<State>(module, "State", "What the server carries from round to round. Immutable.")
       .def_ro("rounds", &State::rounds, "How many rounds have succeeded.")
       .def("save", &SaveState, nb::arg("path"), "Writes the file that `--state` takes.")

@@ -125,7 +125,7 @@ RoundOptions MakeOptions(const Cohort& cohort, bool is_base, bool deltas,
   return options;
 }
 
-const bool kAdded = AddBinder([](nb::module_& module) {
+const bool kRoundBound = AddBinder([](nb::module_& module) {
   nb::class_<RoundOptions>(module, "Options")
       .def_rw("memory_budget", &RoundOptions::memory_budget)
       .def(nb::new_(&MakeOptions), nb::arg("cohort"), nb::arg("is_base"), nb::arg("deltas"),

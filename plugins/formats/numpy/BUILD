@@ -6,6 +6,7 @@ aggrex_plugin(
         "*.cc",
         "*.h",
     ]),
+    join = True,
     visibility = [
         "//plugins:__pkg__",
         "//tests/fuzz:__pkg__",

@@ -7,6 +7,7 @@ aggrex_plugin(
         "header.h",
         "safetensors.cc",
     ],
+    join = True,
     visibility = [
         "//plugins:__pkg__",
         "//tests/fuzz:__pkg__",
