@@ -33,8 +33,8 @@ KERNELS = [
 cc_binary(
     name = "libaggrex_core.so",
     srcs = joined(
-        "core",
-        glob(
+        name = "core",
+        srcs = glob(
             [
                 "*.cc",
                 "*.h",

@@ -5,16 +5,13 @@ load("//tests:defs.bzl", "aggrex_py_test")
 cc_binary(
     name = "_native.so",
     srcs = joined(
-        "native",
-        glob([
+        name = "native",
+        srcs = glob([
             "native/*.cc",
             "native/*.h",
         ]),
     ),
-    copts = [
-        "-Os",
-        "-fvisibility=hidden",
-    ],
+    copts = ["-fvisibility=hidden"],
     linkopts = ["-Wl,--version-script=$(location native/exports.lds)"],
     linkshared = True,
     deps = [

@@ -44,8 +44,8 @@ cc_library(
 cc_library(
     name = "server",
     srcs = joined(
-        "server",
-        glob(
+        name = "server",
+        srcs = glob(
             [
                 "*.cc",
                 "*.h",

@@ -21,8 +21,8 @@ cc_library(
 cc_binary(
     name = "aggrex",
     srcs = joined(
-        "commands",
-        glob(
+        name = "commands",
+        srcs = glob(
             ["*.cc"],
             exclude = ["main.cc"],
         ),

@@ -27,7 +27,7 @@ struct Command {
   std::function<Status(Registry&)> run;
 };
 
-// A *_command.cc file offers its commands with `const bool kAdded = AddCommand(...)`.
+// A *_command.cc file offers its commands with `const bool kNameAdded = AddCommand(...)`.
 bool AddCommand(Command command);
 
 }  // namespace aggrex::cli

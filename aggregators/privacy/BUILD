@@ -7,8 +7,8 @@ load("//tests/fuzz:defs.bzl", "aggrex_fuzzer")
 cc_library(
     name = "secagg",
     srcs = joined(
-        "secagg",
-        [
+        name = "secagg",
+        srcs = [
             "graph.cc",
             "secagg_client.cc",
             "secagg_server.cc",

@@ -6,8 +6,8 @@ cc_binary(
     name = "contract",
     testonly = True,
     srcs = joined(
-        "contract",
-        [
+        name = "contract",
+        srcs = [
             "contract.cc",
             "trial.cc",
             "trial.h",

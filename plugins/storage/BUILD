@@ -5,8 +5,8 @@ load("//plugins:join.bzl", "joined")
 cc_library(
     name = "storage",
     srcs = joined(
-        "storage",
-        glob(["*.cc"]),
+        name = "storage",
+        srcs = glob(["*.cc"]),
     ),
     hdrs = glob(["*.h"]),
     linkstatic = True,

@@ -5,8 +5,8 @@ load("//plugins:join.bzl", "joined")
 cc_library(
     name = "threads",
     srcs = joined(
-        "threads",
-        glob(["*.cc"]),
+        name = "threads",
+        srcs = glob(["*.cc"]),
     ),
     hdrs = glob(["*.h"]),
     linkstatic = True,
