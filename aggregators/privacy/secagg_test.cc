@@ -345,7 +345,8 @@ TEST(Server, RefusesBadKeysAndNoticesWrongShares) {
 
   const std::string last = *session.Respond(0, session.server->Request(0));
   auto answers = RecordsOf<Answer>(last);
-  ++answers[2].value[0];
+  // In the lowest bit, a Lagrange weight such as 3/8 would move the error above the key's bits.
+  answers[2].value[0] ^= 1 << 20;
   ExpectOk(session.server->Receive(0, Message(*ReadHeader(last), answers)));
   ExpectError(session.Exchange(), "wrong share");
 }
