@@ -109,7 +109,7 @@ class NarrowSweep {
     auto negative = hn::Zero(words);
     HWY_UNROLL(8)
     for (size_t t = 0; t < kTerms; ++t) {
-      __builtin_prefetch(Term(t, i) + kPrefetchBytes / sizeof(T));
+      __builtin_prefetch(Term(t, i) + kPrefetchVectors * hn::Lanes(Floats()));
       auto key = hn::Zero(keys);
       if constexpr (kHalves) {
         key = LoadAs(keys, reinterpret_cast<const int16_t*>(Term(t, i)), count);
@@ -243,7 +243,7 @@ bool SweepWide(const Bins& sum, bool empty, const Sweep& sweep) {
     auto signs = hn::SignBit(longs);
     for (size_t t = 0; t < sweep.size; ++t) {
       const double* from = static_cast<const double*>(sweep.data[t]) + i;
-      __builtin_prefetch(from + kPrefetchBytes / sizeof(double));
+      __builtin_prefetch(from + kPrefetchVectors * hn::Lanes(doubles));
       const auto x = LoadAs(doubles, from, count);
       const auto exponent = hn::ShiftRight<52>(Bits(hn::Abs(x)));
       largest = hn::Max(largest, exponent);

@@ -27,7 +27,7 @@ void Normalize(std::vector<double>& shares) {
 }
 
 // The client with the least weighted sum of distances. Each term is taken less the other client's
-// distance from the median, in a form without cancellation: else one attacker's 1e38 would swamp
+// distance from the centre, in a form without cancellation: else one attacker's 1e38 would swamp
 // every sum, and any client could win the tie.
 size_t Medoid(const Geometry& geometry, std::span<const double> weights) {
   std::vector<double> sums(geometry.size());

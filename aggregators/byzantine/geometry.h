@@ -22,7 +22,7 @@ class Geometry {
                                     Cohort cohort);
 
   size_t size() const { return size_; }
-  // The inner product of two clients, each less the coordinate-wise median.
+  // The inner product of two clients, each less a centre that lies near the majority.
   double Product(size_t i, size_t j) const {
     return gram_[kernels::PairIndex(std::max(i, j), std::min(i, j))];
   }

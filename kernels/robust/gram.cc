@@ -1,6 +1,7 @@
 #include "kernels/robust/gram.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <type_traits>
 
@@ -19,49 +20,27 @@
 HWY_BEFORE_NAMESPACE();
 namespace aggrex::kernels::HWY_NAMESPACE {
 
-// A panel holds a chunk of kGroup centred rows, interleaved line by line, and stays in the L1
-// cache.
+// A panel holds a chunk of kGroup centred rows, and stays in the L1 cache. The rows take turns
+// vector by vector: first with the first vector of each of their lines, then with the second.
 constexpr size_t kGroup = 4;
-constexpr size_t kChunkBytes = 4096;
+constexpr size_t kChunkBytes = 2048;
 constexpr size_t kChunk = kChunkBytes / sizeof(float);
+constexpr size_t kChunkLines = kChunkBytes / 64;
 // So many panels stay in the L2 cache while all the others pass by.
-constexpr size_t kResidentPanels = 24;
+constexpr size_t kResidentPanels = 32;
 // Runs this short are cheap enough to take in float64 always.
 constexpr size_t kShortRun = 256;
+// Two rows are crowded if their squared distance is less than this share of their squared
+// distances from the centre. It then loses more than three bits to cancellation.
+constexpr double kCrowded = 1.0 / 8;
 
 template <typename T>
 constexpr size_t kLine = 64 / sizeof(T);
-template <typename T>
-constexpr size_t kPanel = kGroup * kChunkBytes / sizeof(T);
+constexpr size_t kLineVectors = 64 / sizeof(VD);
 
+// The inner products of one panel's rows with another's.
 template <typename T>
-HWY_INLINE T SumOfLine(const T* line) {
-  const hn::Full128<T> d;
-  const size_t lanes = hn::Lanes(d);
-  const auto left = hn::Add(hn::Load(d, line), hn::Load(d, line + lanes));
-  const auto right = hn::Add(hn::Load(d, line + 2 * lanes), hn::Load(d, line + 3 * lanes));
-  return hn::ReduceSum(d, hn::Add(left, right));
-}
-
-// Writes a row less the centre into its lines of a panel, and returns the largest magnitude.
-template <typename T, typename Stored>
-HWY_INLINE T Centre(const Stored* row, size_t size, const T* centre, T* lines) {
-  const hn::ScalableTag<T> d;
-  auto largest = hn::Zero(d);
-  for (size_t at = 0; at < size; at += kLine<T>, lines += kGroup * kLine<T>) {
-    Padded<Stored, kLine<T>> padded;
-    const Stored* from = padded.Read(row + at, size - at);
-    for (size_t lane = 0; lane < kLine<T>; lane += hn::Lanes(d)) {
-      auto offset = hn::Sub(LoadAs(d, from + lane), hn::LoadU(d, centre + at + lane));
-      if constexpr (sizeof(Stored) == 8) {
-        offset = hn::Clamp(offset, hn::Set(d, -kFarthest), hn::Set(d, kFarthest));
-      }
-      largest = hn::Max(largest, hn::Abs(offset));
-      hn::Store(offset, d, lines + lane);
-    }
-  }
-  return hn::ReduceMax(d, largest);
-}
+using Tile = std::array<std::array<T, kGroup>, kGroup>;
 
 // With two columns GCC would load a vector once for each use, and loads would set the pace.
 template <class V>
@@ -72,93 +51,241 @@ HWY_INLINE V InRegister(V v) {
   return v;
 }
 
-// Lane-wise sums of the products of each row of panel `a` with each row of panel `b`.
+// Adds up each of kGroup lines: first the two halves, then the two halves of that, and so on.
 template <typename T>
-HWY_INLINE void Multiply(const T* a, const T* b, size_t lines, T (*out)[kGroup][kLine<T>],
-                         Lookahead& ahead) {
-  const hn::ScalableTag<T> d;
-  using V = hn::Vec<decltype(d)>;
-  constexpr size_t kColumns = HWY_REGISTERS >= 32 ? 4 : 2;
-  constexpr size_t kTrips = kGroup / kColumns * 64 / sizeof(V);  // Over each line.
-  for (size_t column = 0; column < kGroup; column += kColumns) {
-    for (size_t lane = 0; lane < kLine<T>; lane += hn::Lanes(d)) {
-      V sums[kGroup * kColumns];
-      HWY_UNROLL(16)
-      for (V& sum : sums) sum = hn::Zero(d);
-      for (size_t at = lane; at < lines * kGroup * kLine<T>; at += kGroup * kLine<T>) {
-        if (at % (4 * kTrips * kGroup * kLine<T>) == lane) ahead.Fetch();
-        V left = hn::Zero(d);
-        HWY_UNROLL(16)
-        for (size_t k = 0; k < kGroup * kColumns; ++k) {
-          if (k % kColumns == 0) left = InRegister(hn::Load(d, a + at + k / kColumns * kLine<T>));
-          const V right = hn::Load(d, b + at + (column + k % kColumns) * kLine<T>);
-          sums[k] = Fused(d, left, right, sums[k]);
-        }
-      }
-      HWY_UNROLL(16)
-      for (size_t k = 0; k < kGroup * kColumns; ++k) {
-        hn::Store(sums[k], d, out[k / kColumns][column + k % kColumns] + lane);
-      }
-    }
+HWY_INLINE void SumLines(const T (*lines)[kLine<T>], T* out) {
+  const hn::Full128<T> d;
+  constexpr size_t kLanes = hn::MaxLanes(d);
+  hn::Vec<decltype(d)> sums[kGroup];
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < kGroup; ++i) {
+    const auto quarter = [&](size_t k) AGGREX_BODY { return hn::Load(d, lines[i] + k * kLanes); };
+    sums[i] = (quarter(0) + quarter(2)) + (quarter(1) + quarter(3));
+  }
+  const auto halves = [&](size_t i) AGGREX_BODY {
+    return hn::ConcatLowerLower(d, sums[i + 1], sums[i]) +
+           hn::ConcatUpperUpper(d, sums[i + 1], sums[i]);
+  };
+  const auto left = halves(0), right = halves(2);
+  if constexpr (kLanes == kGroup) {
+    hn::StoreU(hn::ConcatEven(d, right, left) + hn::ConcatOdd(d, right, left), d, out);
+  } else {
+    hn::StoreU(left, d, out);
+    hn::StoreU(right, d, out + kLanes);
   }
 }
 
-// Adds the products of `size` coordinates from `at`, in T. Returns false, having added nothing, if
-// squares would overflow float32 or lose digits below its range.
+// The products of one chunk of all rows, in T.
 template <typename T>
-bool AddChunk(std::span<const View> rows, size_t at, size_t size, const T* centre, T* panels,
-              double* gram) {
-  const size_t n = rows.size(), groups = hwy::DivCeil(n, kGroup);
-  const size_t lines = hwy::DivCeil(size, kLine<T>);
-  for (size_t i = 0; i < groups * kGroup; ++i) {
-    T* to = panels + i / kGroup * kPanel<T> + i % kGroup * kLine<T>;
-    const T largest = VisitFloats(rows[std::min(i, n - 1)], [&](const auto* row) HWY_ATTR -> T {
-      if constexpr (sizeof(*row) <= sizeof(T)) return Centre(row + at, size, centre, to);
-      return INFINITY;
-    });
-    if (sizeof(T) == 4 && largest != 0 && !(largest > 0x1p-40 && largest < 0x1p55)) return false;
+class Chunk {
+  using D = hn::ScalableTag<T>;
+  using V = hn::Vec<D>;
+  static constexpr size_t kPart = kChunkLines * kGroup, kPanel = kLineVectors * kPart;
+
+ public:
+  Chunk(std::span<const View> rows, size_t at, size_t size, std::byte* workspace)
+      : rows_(rows),
+        at_(at),
+        size_(size),
+        groups_(hwy::DivCeil(rows.size(), kGroup)),
+        panels_(reinterpret_cast<V*>(workspace)),
+        diagonal_(reinterpret_cast<Tile<T>*>(panels_ + groups_ * kPanel)) {
+    const size_t width = Width(rows[0].dtype);
+    ahead_ = Lookahead(rows, (at + size) * width, hwy::RoundUpTo(size * width, Lookahead::kStep));
   }
-  const size_t width = Width(rows[0].dtype);
-  Lookahead ahead(rows, (at + size) * width, hwy::RoundUpTo(size * width, Lookahead::kStep));
-  for (size_t resident = 0; resident < groups; resident += kResidentPanels) {
-    for (size_t a = resident; a < groups; ++a) {
-      for (size_t b = resident; b < std::min(a + 1, resident + kResidentPanels); ++b) {
-        alignas(64) T sums[kGroup][kGroup][kLine<T>];
-        Multiply(panels + a * kPanel<T>, panels + b * kPanel<T>, lines, sums, ahead);
-        for (size_t i = a * kGroup; i < std::min(n, (a + 1) * kGroup); ++i) {
-          for (size_t j = b * kGroup; j < std::min(i + 1, (b + 1) * kGroup); ++j) {
-            gram[PairIndex(i, j)] += SumOfLine(sums[i % kGroup][j % kGroup]);
+
+  // Fills the panels, and multiplies each by itself. Returns false if float32 will not do, since a
+  // square is not finite or would lose digits below its range.
+  bool Centre(const T* centre) {
+    for (size_t group = 0; group < groups_; ++group) {
+      bool moved[kGroup];
+      for (size_t k = 0; k < kGroup; ++k) {
+        const View& row = rows_[std::min(group * kGroup + k, rows_.size() - 1)];
+        moved[k] = VisitFloats(row, [&](const auto* values) HWY_ATTR {
+          if constexpr (sizeof(*values) <= sizeof(T)) {
+            return Subtract(values + at_, centre, panels_ + group * kPanel + k);
+          }
+          return true;
+        });
+      }
+      diagonal_[group] = Multiply<true>(group, group);
+      for (size_t k = 0; sizeof(T) == 4 && k < kGroup; ++k) {
+        const T square = diagonal_[group][k][k];
+        if (moved[k] && !(square > 0x1p-70 && square < 0x1p120)) return false;
+      }
+    }
+    return true;
+  }
+
+  // Whether the centre is about as near to every majority of the rows as those are to each other.
+  // All pairs in a majority that is far from it are crowded, and many such pairs share a panel.
+  bool NearEveryMajority() const {
+    const size_t n = rows_.size();
+    size_t crowded = 0;
+    for (size_t i = 0; i < n; ++i) {
+      const Tile<T>& tile = diagonal_[i / kGroup];
+      const size_t k = i % kGroup;
+      bool found = false;
+      for (size_t j = 0; j < k; ++j) {
+        const double both = double{tile[k][k]} + tile[j][j];
+        found |= both - 2.0 * tile[k][j] < kCrowded * both;
+      }
+      crowded += found;
+    }
+    return crowded + groups_ <= n / 2;
+  }
+
+  void AddTo(double* gram) {
+    const size_t n = rows_.size();
+    for (size_t resident = 0; resident < groups_; resident += kResidentPanels) {
+      for (size_t a = resident; a < groups_; ++a) {
+        for (size_t b = resident; b < std::min(a + 1, resident + kResidentPanels); ++b) {
+          const Tile<T> tile = a == b ? diagonal_[a] : Multiply<false>(a, b);
+          for (size_t i = a * kGroup; i < std::min(n, (a + 1) * kGroup); ++i) {
+            double* const to = gram + PairIndex(i, b * kGroup);
+            const T* const from = tile[i % kGroup].data();
+            if (a == b) {
+              for (size_t j = 0; j <= i % kGroup; ++j) to[j] += from[j];
+            } else {
+              for (size_t j = 0; j < kGroup; ++j) to[j] += from[j];
+            }
           }
         }
       }
     }
   }
+
+ private:
+  // Writes a row less the centre into a panel. Returns whether the two differ.
+  template <typename Stored>
+  HWY_INLINE bool Subtract(const Stored* row, const T* centre, V* to) const {
+    const D d;
+    const size_t size = size_;
+    V bits = hn::Zero(d);
+    const auto line = [&](const Stored* from, size_t at) AGGREX_BODY {
+      HWY_UNROLL(4)
+      for (size_t part = 0; part < kLineVectors; ++part) {
+        const size_t lane = part * hn::Lanes(d);
+        V offset = hn::Sub(LoadAs(d, from + lane), hn::LoadU(d, centre + at + lane));
+        if constexpr (sizeof(Stored) == 8) {
+          offset = hn::Clamp(offset, hn::Set(d, -kFarthest), hn::Set(d, kFarthest));
+        }
+        bits = hn::Or(bits, offset);
+        to[part * kPart] = offset;
+      }
+    };
+    size_t at = 0;
+    for (; at + kLine<T> <= size; at += kLine<T>, to += kGroup) line(row + at, at);
+    if (Padded<Stored, kLine<T>> padded; at < size) line(padded.Read(row + at, size - at), at);
+    return !hn::AllTrue(d, hn::Eq(bits, hn::Zero(d)));
+  }
+
+  // With kDiagonal the panels are the same, and only the lower triangle is filled.
+  template <bool kDiagonal>
+  HWY_INLINE Tile<T> Multiply(size_t a, size_t b) {
+    constexpr size_t kColumns = kDiagonal || HWY_REGISTERS >= 32 ? 4 : 2;
+    // The more trips there are over each line, the fewer prefetches each makes.
+    constexpr size_t kPace = 4 * kGroup * kLineVectors * (kGroup / kColumns);
+    const D d;
+    const size_t end = hwy::DivCeil(size_, kLine<T>) * kGroup;
+    Lookahead ahead = ahead_;
+    alignas(64) T lanes[kGroup][kGroup][kLine<T>];
+    for (size_t part = 0; part < kLineVectors; ++part) {
+      for (size_t column = 0; column < kGroup; column += kColumns) {
+        const V* const rows = panels_ + a * kPanel + part * kPart;
+        const V* const columns = kDiagonal ? rows : panels_ + b * kPanel + part * kPart + column;
+        V sums[kGroup * kColumns];
+        HWY_UNROLL(16)
+        for (V& sum : sums) sum = hn::Zero(d);
+        for (size_t at = 0; at < end;) {
+          ahead.Fetch();
+          for (const size_t stop = std::min(end, at + kPace); at != stop; at += kGroup) {
+            V left = hn::Zero(d);
+            HWY_UNROLL(16)
+            for (size_t k = 0; k < kGroup * kColumns; ++k) {
+              if (k % kColumns == 0) left = InRegister(rows[at + k / kColumns]);
+              if (kDiagonal && k % kColumns > k / kColumns) continue;
+              sums[k] = Fused(d, left, columns[at + k % kColumns], sums[k]);
+            }
+          }
+        }
+        HWY_UNROLL(16)
+        for (size_t k = 0; k < kGroup * kColumns; ++k) {
+          hn::Store(sums[k], d, lanes[k / kColumns][column + k % kColumns] + part * hn::Lanes(d));
+        }
+      }
+    }
+    ahead_ = ahead;
+    Tile<T> tile;
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < kGroup; ++i) SumLines(lanes[i], tile[i].data());
+    return tile;
+  }
+
+  std::span<const View> rows_;
+  size_t at_;
+  size_t size_;
+  size_t groups_;
+  V* panels_;
+  Tile<T>* diagonal_;
+  Lookahead ahead_;
+};
+
+size_t PanelBytes(size_t rows) {
+  return hwy::DivCeil(rows, kGroup) * (kGroup * kChunkBytes + sizeof(Tile<double>));
+}
+
+// Tries the first row as the centre of a chunk, which saves finding the median.
+bool AddAboutFirst(std::span<const View> rows, size_t at, size_t count, double* gram,
+                   std::byte* workspace) {
+  const hn::ScalableTag<float> d;
+  alignas(64) float centre[kChunk] = {};
+  VisitNarrow(rows[0], [&](const auto* first) HWY_ATTR {
+    ForVectors(d, count, [&](size_t i, size_t lanes) AGGREX_BODY {
+      hn::Store(LoadAs(d, first + at + i, lanes), d, centre + i);
+    });
+  });
+  Chunk<float> chunk(rows, at, count, workspace);
+  if (!chunk.Centre(centre) || !chunk.NearEveryMajority()) return false;
+  chunk.AddTo(gram);
   return true;
 }
 
-size_t PanelBytes(size_t rows) { return hwy::RoundUpTo(rows, kGroup) * kChunkBytes; }
+// Returns false if a value is not finite.
+bool AddAboutMedian(std::span<const View> rows, size_t at, size_t count, bool narrow, double* gram,
+                    std::byte* workspace) {
+  const size_t n = rows.size();
+  std::byte* order = workspace + PanelBytes(n);
+  const std::span<View> slices(reinterpret_cast<View*>(order + OrderWorkspace(n)), n);
+  for (size_t i = 0; i < n; ++i) slices[i] = rows[i].Slice(at, count);
+  alignas(64) double median[kChunk];
+  std::fill(median + count, median + kChunk, 0);
+  if (!MeanOfRanks(slices, {.first = (n - 1) / 2}, median, nullptr, order)) return false;
+
+  if (narrow) {
+    alignas(64) float centre[kChunk];
+    std::ranges::copy(median, centre);
+    if (Chunk<float> chunk(rows, at, count, workspace); chunk.Centre(centre)) {
+      chunk.AddTo(gram);
+      return true;
+    }
+  }
+  for (size_t half = 0; half < count; half += kChunk / 2) {
+    Chunk<double> chunk(rows, at + half, std::min(kChunk / 2, count - half), workspace);
+    chunk.Centre(median + half);
+    chunk.AddTo(gram);
+  }
+  return true;
+}
 
 bool AddGramImpl(std::span<const View> rows, double* gram, std::byte* workspace) {
-  const size_t n = rows.size(), size = rows[0].size;
-  std::byte* order = workspace + PanelBytes(n);
-  const std::span<View> chunk(reinterpret_cast<View*>(order + OrderWorkspace(n)), n);
+  const size_t size = rows[0].size;
+  const bool narrow = size > kShortRun && rows[0].dtype != DType::kF64;
+  bool guessing = narrow;
   for (size_t at = 0; at < size; at += kChunk) {
     const size_t count = std::min(kChunk, size - at);
-    alignas(64) double centre[kChunk];
-    std::fill(centre + count, centre + kChunk, 0);
-    for (size_t i = 0; i < n; ++i) chunk[i] = rows[i].Slice(at, count);
-    if (!MeanOfRanks(chunk, {.first = (n - 1) / 2}, centre, nullptr, order)) return false;
-
-    if (size > kShortRun && rows[0].dtype != DType::kF64) {
-      alignas(64) float narrow[kChunk];
-      for (size_t i = 0; i < kChunk; i += hn::Lanes(DD()))
-        StoreAs(LoadAs(DD(), centre + i), narrow + i);
-      if (AddChunk(rows, at, count, narrow, reinterpret_cast<float*>(workspace), gram)) continue;
-    }
-    for (size_t half = 0; half < count; half += kChunk / 2) {
-      AddChunk(rows, at + half, std::min(kChunk / 2, count - half), centre + half,
-               reinterpret_cast<double*>(workspace), gram);
-    }
+    guessing = guessing && AddAboutFirst(rows, at, count, gram, workspace);
+    if (!guessing && !AddAboutMedian(rows, at, count, narrow, gram, workspace)) return false;
   }
   return true;
 }

@@ -85,6 +85,7 @@ HWY_INLINE void Apply(const V* in, V* out, Lookahead& ahead, size_t stride = 1,
 // The first levels of a merge of two ascending halves, which leave bitonic parts of `part` vectors.
 template <size_t kParts, class V>
 HWY_INLINE void Split(V* v, ptrdiff_t part, Lookahead& ahead) {
+  HWY_UNROLL(4)
   for (ptrdiff_t i = 0; i < part; ++i) {
     Apply<kParts, BitonicMerge(kParts, true), 0>(v + i, v + i, ahead, part, part - 1 - 2 * i);
   }
@@ -127,9 +128,15 @@ HWY_INLINE void Merge(V* v, size_t size, size_t used, Lookahead& ahead) {
   }
 }
 
-// Sorts in[0, n) into `out`. From n up to PaddedRows(n), both hold the largest value.
+constexpr size_t PaddedRows(size_t n) { return std::bit_ceil(std::max<size_t>(n, 4)); }
+
+// So many vectors are sorted by one network.
+inline constexpr size_t kFirst = HWY_REGISTERS >= 32 ? 32 : kRun;
+
+// Sorts in[0, n) into `out`, in ascending runs of `longest`, which is a power of two from kFirst
+// on. From n up to PaddedRows(n), both hold the largest value.
 template <class V>
-HWY_INLINE void SortLanes(const V* in, V* out, size_t n, Lookahead& ahead) {
+HWY_INLINE void SortLanes(const V* in, V* out, size_t n, size_t longest, Lookahead& ahead) {
   // Prefetches keep pace with the bytes that are sorted. Any faster, and they come in bursts.
   constexpr auto kPace = [](size_t vectors) {
     return std::max<size_t>(vectors * sizeof(V) / Lookahead::kStep, 1);
@@ -137,20 +144,28 @@ HWY_INLINE void SortLanes(const V* in, V* out, size_t n, Lookahead& ahead) {
   if (n <= 4) return Apply<4, OddEvenSort(4), kPace(4)>(in, out, ahead);
   if (n <= 8) return Apply<8, OddEvenSort(8), kPace(8)>(in, out, ahead);
   if (n <= kRun) return Apply<kRun, OddEvenSort(kRun), kPace(kRun)>(in, out, ahead);
-  // With runs of 16 there is always a merge, which takes half of the prefetches.
-  constexpr size_t kFirst = HWY_REGISTERS >= 32 ? 32 : kRun;
+  // With runs of 16 there is always a later step, which takes half of the prefetches.
   for (size_t i = 0; i < n; i += kFirst) {
     Apply<kFirst, OddEvenSort(kFirst), kPace(kFirst == kRun ? kRun / 2 : kFirst)>(in + i, out + i,
                                                                                   ahead);
   }
-  for (size_t sorted = kFirst; sorted < n; sorted *= 2) {
+  for (size_t sorted = kFirst; sorted < std::min(n, longest); sorted *= 2) {
     for (size_t i = 0; i + sorted < n; i += 2 * sorted) {
       Merge(out + i, 2 * sorted, std::min(2 * sorted, n - i), ahead);
     }
   }
 }
 
-constexpr size_t PaddedRows(size_t n) { return std::bit_ceil(std::max<size_t>(n, 4)); }
+// What a merge of the ascending runs a[0, size) and b[0, size) would leave at `rank`.
+template <class V>
+HWY_INLINE V AtRank(const V* a, const V* b, size_t size, size_t rank, Lookahead& ahead) {
+  ahead.Fetch();
+  const size_t first = rank < size ? 0 : rank - size + 1;
+  V found = rank < size ? hn::Min(a[0], b[rank]) : hn::Max(a[first - 1], b[first - 1]);
+  HWY_UNROLL(4)
+  for (size_t i = first; i <= rank - first; ++i) found = hn::Max(found, hn::Min(a[i], b[rank - i]));
+  return found;
+}
 
 }  // namespace aggrex::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -13,33 +13,41 @@
 HWY_BEFORE_NAMESPACE();
 namespace aggrex::kernels::HWY_NAMESPACE {
 
-// How much of each row is fetched at a time.
-constexpr size_t kTileBytes = 256;
+// How many vectors of each row are fetched at a time. Each goes to a slab of its own.
+constexpr size_t kSlabs = 4;
 // How much of all rows together is prefetched at a time.
 constexpr size_t kAheadBytes = 65536;
 
 // The vectors of a slab: one for each row, and a spare that keeps slabs in different cache sets.
 constexpr size_t SlabSize(size_t rows) { return PaddedRows(rows) + 1; }
 
-// Averages the ranks of one vector of coordinates, whose `n` sorted rows lie a vector apart.
+// So many slabs are averaged side by side, since each addition waits for the one before.
 template <typename T>
-HWY_INLINE void Average(const T* sorted, size_t n, Ranks ranks, double* out) {
-  constexpr size_t kLanes = sizeof(VD) / sizeof(T), kParts = kLanes / hn::MaxLanes(DD());
+constexpr size_t kAbreast = sizeof(T) == 8 ? 1 : sizeof(T);
+
+// Averages the ranks of kAbreast slabs, each with `n` sorted rows, which lie `stride` vectors
+// apart.
+template <typename T>
+HWY_INLINE void Average(const T* sorted, size_t stride, size_t n, Ranks ranks, double* out) {
+  constexpr size_t kLanes = sizeof(VD) / sizeof(T), kSlabParts = kLanes / hn::MaxLanes(DD());
+  constexpr size_t kParts = kAbreast<T> * kSlabParts;
   const DD d;
-  const auto at = [&](size_t rank, size_t part)
-                      HWY_ATTR { return LoadAs(d, sorted + rank * kLanes + part * hn::Lanes(d)); };
+  const auto at = [&](size_t rank, size_t part) AGGREX_BODY {
+    return LoadAs(d, sorted + (part / kSlabParts * stride + rank) * kLanes +
+                         part % kSlabParts * hn::Lanes(d));
+  };
   // Writes the mean of `count` values that lie between the ranks `low` and `high`.
-  const auto mean = [&](size_t count, size_t low, size_t high, auto value) HWY_ATTR {
+  const auto mean = [&](size_t count, size_t low, size_t high, auto value) AGGREX_BODY {
     const VD divisor = hn::Set(d, static_cast<int64_t>(count));
     if constexpr (kParts > 1) {
       VD sums[kParts];
-      HWY_UNROLL(4)
+      HWY_UNROLL(8)
       for (size_t part = 0; part < kParts; ++part) sums[part] = value(0, part);
       for (size_t i = 1; i < count; ++i) {
-        HWY_UNROLL(4)
+        HWY_UNROLL(8)
         for (size_t part = 0; part < kParts; ++part) sums[part] += value(i, part);
       }
-      HWY_UNROLL(4)
+      HWY_UNROLL(8)
       for (size_t part = 0; part < kParts; ++part) {
         const VD sum = sums[part];
         const VD result = count > 2 ? sum / divisor : sum * hn::Set(d, count == 2 ? 0.5 : 1);
@@ -55,10 +63,10 @@ HWY_INLINE void Average(const T* sorted, size_t n, Ranks ranks, double* out) {
     }
   };
   mean(ranks.count, ranks.first, ranks.first + ranks.count - 1,
-       [&](size_t i, size_t part) HWY_ATTR { return at(ranks.first + i, part); });
+       [&](size_t i, size_t part) AGGREX_BODY { return at(ranks.first + i, part); });
   if (ranks.nearest == 0) return;
   // The nearest values are consecutive, so they hold one rank of each residue: its nearest.
-  mean(ranks.nearest, 0, n - 1, [&](size_t residue, size_t part) HWY_ATTR {
+  mean(ranks.nearest, 0, n - 1, [&](size_t residue, size_t part) AGGREX_BODY {
     const VD centre = hn::LoadU(d, out + part * hn::Lanes(d));
     VD best = at(residue, part);
     for (size_t rank = residue + ranks.nearest; rank < n; rank += ranks.nearest) {
@@ -76,7 +84,6 @@ class Selector {
   using D = hn::ScalableTag<Key>;
   using V = hn::Vec<D>;
   static constexpr size_t kLanes = sizeof(VD) / sizeof(Key);
-  static constexpr size_t kSlabs = kTileBytes / sizeof(VD);
   static constexpr size_t kTile = kSlabs * kLanes;
 
  public:
@@ -86,11 +93,11 @@ class Selector {
         slab_(SlabSize(rows.size())),
         tile_(reinterpret_cast<V*>(workspace)),
         sorted_(tile_ + kSlabs * slab_),
-        counts_(sorted_ + slab_) {}
+        counts_(sorted_ + kSlabs * slab_) {}
 
   bool Run(Key infinity, double* out, int64_t* outside) {
     const size_t n = rows_.size(), size = rows_[0].size;
-    for (size_t slab = 0; slab <= kSlabs; ++slab) {
+    for (size_t slab = 0; slab < 2 * kSlabs; ++slab) {
       for (size_t i = n; i < slab_; ++i) {
         tile_[slab * slab_ + i] = hn::Set(D(), hwy::HighestValue<Key>());
       }
@@ -143,41 +150,67 @@ class Selector {
   HWY_INLINE V Select(double* out, bool count_outside, Lookahead& ahead) {
     const size_t n = rows_.size(), stride = slab_;
     const Ranks ranks = ranks_;
-    const DType dtype = rows_[0].dtype;
-    V* const sorted = sorted_;
+    const size_t last = ranks.first + ranks.count - 1;
+    // A median can be read off two sorted halves, without the last merge.
+    const bool halves = n > kFirst && ranks.count <= 2 && ranks.nearest == 0;
+    const size_t run = PaddedRows(n) / (halves ? 2 : 1);
     V largest = hn::Zero(D()), low[kSlabs], high[kSlabs];
-    for (size_t slab = 0; slab < kSlabs; ++slab, out += kLanes) {
-      SortLanes(tile_ + slab * stride, sorted, n, ahead);
+    for (size_t slab = 0; slab < kSlabs; ++slab) {
+      V* const sorted = sorted_ + slab * stride;
+      SortLanes(tile_ + slab * stride, sorted, n, run, ahead);
       largest = hn::Max(largest, hn::Max(sorted[n - 1], hn::Neg(sorted[0])));
-      low[slab] = sorted[ranks.first];
-      high[slab] = sorted[ranks.first + ranks.count - 1];
-      const size_t first = ranks.nearest ? 0 : ranks.first;
-      const size_t end = ranks.nearest ? n : ranks.first + ranks.count;
-      for (size_t i = first; i < end; ++i) sorted[i] = Recode(sorted[i]);
-      if constexpr (sizeof(Key) > 2) {
-        Average(reinterpret_cast<const hwy::MakeFloat<Key>*>(sorted), n, ranks, out);
-      } else if (dtype == DType::kF16) {
-        Average(reinterpret_cast<const hwy::float16_t*>(sorted), n, ranks, out);
-      } else {
-        Average(reinterpret_cast<const hwy::bfloat16_t*>(sorted), n, ranks, out);
+      if (halves) {
+        largest = hn::Max(largest, hn::Max(sorted[run - 1], hn::Neg(sorted[run])));
+        low[slab] = AtRank(sorted, sorted + run, run, ranks.first, ahead);
+        sorted[last] =
+            ranks.count == 1 ? low[slab] : AtRank(sorted, sorted + run, run, last, ahead);
+        sorted[ranks.first] = low[slab];
       }
+      low[slab] = sorted[ranks.first];
+      high[slab] = sorted[last];
+    }
+    for (size_t i = ranks.nearest ? 0 : ranks.first; i < (ranks.nearest ? n : last + 1); ++i) {
+      V* const rank = sorted_ + i;
+      HWY_UNROLL(8)
+      for (size_t slab = 0; slab < kSlabs; ++slab)
+        rank[slab * stride] = Recode(rank[slab * stride]);
+    }
+    if constexpr (sizeof(Key) > 2) {
+      AverageAs<hwy::MakeFloat<Key>>(out);
+    } else if (rows_[0].dtype == DType::kF16) {
+      AverageAs<hwy::float16_t>(out);
+    } else {
+      AverageAs<hwy::bfloat16_t>(out);
     }
     if (count_outside) CountOutside(low, high);
     return largest;
   }
 
+  template <typename T>
+  HWY_INLINE void AverageAs(double* out) const {
+    for (size_t slab = 0; slab < kSlabs; slab += kAbreast<T>) {
+      Average(reinterpret_cast<const T*>(sorted_ + slab * slab_), slab_, rows_.size(), ranks_,
+              out + slab * kLanes);
+    }
+  }
+
+  // Keys wrap around, so that with `low` moved to the least key, one comparison finds both sides.
   HWY_INLINE void CountOutside(const V* low, const V* high) {
     const size_t n = rows_.size(), stride = slab_;
     const V* const tile = tile_;
     V* const counts = counts_;
-    const V one = hn::Set(D(), 1);
+    V shift[kSlabs], limit[kSlabs];
+    HWY_UNROLL(4)
+    for (size_t slab = 0; slab < kSlabs; ++slab) {
+      shift[slab] = hn::Sub(hn::SignBit(D()), low[slab]);
+      limit[slab] = hn::Add(high[slab], shift[slab]);
+    }
     for (size_t i = 0; i < n; ++i) {
       V count = counts[i];
-      HWY_UNROLL(8)
+      HWY_UNROLL(4)
       for (size_t slab = 0; slab < kSlabs; ++slab) {
-        const V key = tile[slab * stride + i];
-        count =
-            hn::MaskedAddOr(count, hn::Ne(hn::Clamp(key, low[slab], high[slab]), key), count, one);
+        const auto beyond = hn::Gt(hn::Add(tile[slab * stride + i], shift[slab]), limit[slab]);
+        count = hn::Sub(count, hn::VecFromMask(D(), beyond));
       }
       counts[i] = count;
     }
@@ -187,7 +220,7 @@ class Selector {
   Ranks ranks_;
   size_t slab_;
   V* tile_;    // kSlabs slabs of keys.
-  V* sorted_;  // One slab.
+  V* sorted_;  // As many.
   V* counts_;  // A vector for each row.
 };
 
@@ -214,7 +247,7 @@ namespace aggrex::kernels {
 HWY_EXPORT(MeanOfRanksImpl);
 
 size_t OrderWorkspace(size_t rows) {
-  return HWY_NAMESPACE::SlabSize(rows) * (HWY_NAMESPACE::kTileBytes + 2 * 64);
+  return HWY_NAMESPACE::SlabSize(rows) * (2 * HWY_NAMESPACE::kSlabs + 1) * 64;
 }
 
 bool MeanOfRanks(std::span<const View> rows, Ranks ranks, double* out, int64_t* outside,

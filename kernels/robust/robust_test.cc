@@ -153,7 +153,39 @@ TEST(AddGram, KeepsDistancesBesideACommonPartAndExtremeRows) {
           double want = 0;
           for (size_t k = 0; k < size; ++k) want += pow(rows.values[i][k] - rows.values[j][k], 2);
           ASSERT_NEAR(gram[PairIndex(i, i)] + gram[PairIndex(j, j)] - 2 * gram[PairIndex(i, j)],
-                      want, want * (dtype == DType::kF64 ? 1e-13 : 3e-7));
+                      want, want * (dtype == DType::kF64 ? 1e-13 : 1e-6));
+        }
+      }
+    }
+  }
+}
+
+// The first row is the centre that is tried first. Any minority may lie there, far from the rest.
+TEST(AddGram, KeepsTheMajoritysDistancesWhereverTheOthersLie) {
+  constexpr size_t kSize = 1100;
+  for (size_t n = 3; n <= 21; ++n) {
+    for (const size_t others : {size_t{0}, size_t{1}, (n - 1) / 2}) {
+      for (const size_t spacing : {1, 2}) {
+        Rows rows(DType::kF32, n, kSize, 100);
+        const auto apart = [&](size_t i) { return i % spacing == 0 && i / spacing < others; };
+        for (size_t i = 0; i < n; ++i) {
+          for (size_t k = 600; apart(i) && k < kSize; ++k) rows.Set(i, k, 1e4 * (i + 1));
+        }
+        const Numbers gram = OnEveryTarget(GramWorkspace(n), [&](std::byte* workspace) {
+          Numbers out(PairIndex(n, 0));
+          EXPECT_TRUE(AddGram(rows.views, out.data(), workspace));
+          return out;
+        });
+        for (size_t i = 0; i < n; ++i) {
+          for (size_t j = 0; j < i && !apart(i); ++j) {
+            if (apart(j)) continue;
+            double want = 0;
+            for (size_t k = 0; k < kSize; ++k)
+              want += pow(rows.values[i][k] - rows.values[j][k], 2);
+            ASSERT_NEAR(gram[PairIndex(i, i)] + gram[PairIndex(j, j)] - 2 * gram[PairIndex(i, j)],
+                        want, want * 1e-6)
+                << n << " rows, " << others << " apart";
+          }
         }
       }
     }
