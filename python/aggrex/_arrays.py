@@ -1,10 +1,8 @@
 """Between the caller's arrays and the core's tensors. The common cases never leave C++."""
 
-import copy
-import functools
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from aggrex import _native
@@ -13,15 +11,12 @@ from aggrex._options import Model, is_path
 Convert = Callable[[Any, str], Any]
 
 _DLPACK_CPU = 1
+_NUMPY_LACKS = ("bfloat", "float8")
 
 
 def is_torch(array: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(array, torch.Tensor)
-
-
-def _numpy_lacks(dtype: str) -> bool:
-    return dtype.startswith(("bfloat", "float8"))
 
 
 def plain(leaf: Any) -> tuple[Any, str]:
@@ -40,13 +35,13 @@ def plain(leaf: Any) -> tuple[Any, str]:
         raise TypeError(f"it is a {type(leaf).__name__}, not an array")
     array = np.asarray(leaf)
     name = array.dtype.name
-    if _numpy_lacks(name):
+    if name.startswith(_NUMPY_LACKS):
         return array.view(f"u{array.itemsize}"), name
     return array.astype(array.dtype.newbyteorder("="), copy=False), name
 
 
 def as_numpy(array: Any, dtype: str) -> Any:
-    if _numpy_lacks(dtype):
+    if dtype.startswith(_NUMPY_LACKS):
         return array.view(getattr(importlib.import_module("ml_dtypes"), dtype))
     return array
 
@@ -54,7 +49,7 @@ def as_numpy(array: Any, dtype: str) -> Any:
 def _as_torch(array: Any, dtype: str) -> Any:
     torch = sys.modules["torch"]
     tensor = torch.from_numpy(array)
-    return tensor.view(getattr(torch, dtype)) if _numpy_lacks(dtype) else tensor
+    return tensor.view(getattr(torch, dtype)) if dtype.startswith(_NUMPY_LACKS) else tensor
 
 
 def _converter(leaf: Any) -> Convert:
@@ -80,43 +75,13 @@ def _converter(leaf: Any) -> Convert:
     return lambda array, dtype: wrap(as_numpy(array, dtype))
 
 
-@functools.cache
-def _is_mapping(kind: type) -> bool:
-    return issubclass(kind, Mapping)
-
-
-def _map(node: Any, function: Callable[[Any], Any]) -> Any:
-    """The same nesting with each leaf replaced, in the order in which _native.names walks."""
-    kind: type = type(node)
-    if isinstance(node, list | tuple):
-        children = [_map(child, function) for child in node]
-        if isinstance(node, list):
-            return children
-        return getattr(kind, "_make", tuple)(children)
-    if not _is_mapping(kind):
-        return function(node)
-    mapped = {key: _map(child, function) for key, child in node.items()}
-    if kind is dict or not isinstance(node, dict):
-        return mapped
-    # A copy keeps the subclass and its attributes, such as the version marks of a state_dict.
-    same = copy.copy(node)
-    for key, child in mapped.items():
-        same[key] = child
-    return same
-
-
 class Template:
     """The nesting and the kinds of array of a model, without its numbers."""
 
-    __slots__ = ("_converters", "_names")
+    __slots__ = ("converters",)
 
     def __init__(self, model: Any) -> None:
-        self._names = _native.names(model)
-        self._converters = _map(model, _converter)
-
-    def fill(self, output: _native.Output) -> Any:
-        arrays = map(output.arrays().__getitem__, self._names)
-        return _map(self._converters, lambda convert: convert(*next(arrays)))
+        self.converters = _native.map_leaves(model, _converter)
 
 
 def template_of(model: Model) -> Template | None:
@@ -125,5 +90,5 @@ def template_of(model: Model) -> Template | None:
 
 def as_dict(output: _native.Output, names: list[tuple[str, str]] | None = None) -> dict[str, Any]:
     """NumPy arrays by name. `names` pairs each key with its tensor, where the two differ."""
-    arrays = {name: as_numpy(*array) for name, array in output.arrays().items()}
+    arrays = output.arrays(as_numpy)
     return arrays if names is None else {key: arrays[tensor] for key, tensor in names}

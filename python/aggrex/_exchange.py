@@ -141,4 +141,4 @@ def receive(message: bytes, held: Model = None, *, executor: str = _native.defau
     """
     output = _native.receive(bytes(message), _opened(held), _options.executor(executor))
     template = template_of(held)
-    return template.fill(output) if template else as_dict(output)
+    return output.fill(template.converters) if template else as_dict(output)

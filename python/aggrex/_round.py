@@ -24,7 +24,9 @@ def value_of(
 ) -> Any:
     if output is None:
         return None
-    return template.fill(output) if template else as_dict(output, cohort.stored_names(pipeline))
+    if template:
+        return output.fill(template.converters)
+    return as_dict(output, cohort.stored_names(pipeline))
 
 
 def starting_state(

@@ -15,7 +15,7 @@ namespace aggrex::python {
 
 namespace nb = nanobind;
 
-// A file offers its classes and functions with `const bool kAdded = AddBinder(...)`.
+// A file offers its classes and functions with `const bool kNameBound = AddBinder(...)`.
 bool AddBinder(void (*bind)(nb::module_&));
 
 // The process's one registry. Needs the GIL.

@@ -5,12 +5,10 @@
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/string_view.h"
 #include "python/native/array.h"
+#include "python/native/nesting.h"
 
 namespace aggrex::python {
 namespace {
-
-// The name of a model that is one bare array.
-constexpr std::string_view kRootName = "x";
 
 struct Layout {
   ValueType type;
@@ -37,21 +35,24 @@ class ArrayModel final : public Checkpoint {
   const BorrowedArray& At(int tensor) const { return arrays[places[tensor]]; }
 };
 
-bool IsInstance(nb::handle object, const char* module, const char* type) {
-  return nb::isinstance(object, nb::module_::import_(module).attr(type));
-}
-
 // Flattens one nesting. Clients are nearly always laid out alike, so it compares each array with
 // the last layout that it saw, and describes the arrays only if one differs.
 class Walk {
  public:
-  StatusOr<Model> Run(nb::handle root) {
+  explicit Walk(nb::handle root) : root_(root) {}
+
+  StatusOr<Model> Run() {
     model_->arrays.reserve(expected_->order.size());
+    const auto leaf = [this](nb::handle array, std::string_view name) -> StatusOr<nb::object> {
+      AGGREX_TRY(Leaf(array, name));
+      return nb::object();
+    };
+    Nesting nesting(leaf, /*rebuilds=*/false);
     try {
-      AGGREX_TRY(Visit(root, 0));
+      AGGREX_TRY(nesting.Walk(root_).status());
     } catch (nb::python_error& error) {
       if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
-      return Blame(BadInput(nb::str(error.value()).c_str()));
+      return Blame(BadInput(nb::str(error.value()).c_str()), nesting.path());
     }
     model_->layout = expected_;
     if (differs_ || model_->arrays.size() != expected_->order.size()) {
@@ -74,8 +75,8 @@ class Walk {
     return last;
   }
 
-  Status Blame(const Status& cause) const {
-    return path_.empty() ? cause : At(cause, "tensor '", path_, "'");
+  static Status Blame(const Status& cause, std::string_view path) {
+    return path.empty() ? cause : At(cause, "tensor '", path, "'");
   }
 
   // Fills tensors_ for the first `count` arrays, which were as expected.
@@ -86,7 +87,7 @@ class Walk {
 
   Status Leaf(nb::handle object, std::string_view name) {
     StatusOr<BorrowedArray> array = BorrowedArray::Of(object);
-    if (!array.ok()) return Blame(array.status());
+    if (!array.ok()) return Blame(array.status(), root_.is(object) ? "" : name);
     const size_t place = model_->arrays.size();
     if (place == kMaxTensors) return BadInput("it has more than ", kMaxTensors, " tensors");
     const auto expected = [&] {
@@ -103,57 +104,12 @@ class Walk {
     return OkStatus();
   }
 
-  template <typename Key>
-  Status Enter(const Key& key, nb::handle child, size_t depth) {
-    const size_t length = path_.size();
-    absl::StrAppend(&path_, depth == 0 ? "" : ".", key);
-    AGGREX_TRY(Visit(nb::borrow(child), depth + 1));
-    path_.resize(length);
-    return OkStatus();
-  }
-
-  // aggrex._arrays.Template walks in the same order.
-  Status Visit(const nb::handle node, size_t depth) {
-    if (depth > kMaxNesting) return BadInput("it is nested more than ", kMaxNesting, " deep");
-    if (PyList_Check(node.ptr()) || PyTuple_Check(node.ptr())) {
-      size_t position = 0;
-      for (const nb::handle child : node) AGGREX_TRY(Enter(position++, child, depth));
-      return OkStatus();
-    }
-    // What is known not to be a mapping is spared the test, which is slow.
-    if (!node.type().is(leaf_type_)) {
-      if (PyDict_Check(node.ptr()) || IsInstance(node, "collections.abc", "Mapping")) {
-        for (const nb::handle item : node.attr("items")()) {
-          const nb::str key(PyTuple_GetItem(item.ptr(), 0));
-          Py_ssize_t size = 0;
-          const char* text = PyUnicode_AsUTF8AndSize(key.ptr(), &size);
-          if (text == nullptr) nb::raise_python_error();
-          AGGREX_TRY(Enter(std::string_view(text, size), PyTuple_GetItem(item.ptr(), 1), depth));
-        }
-        return OkStatus();
-      }
-      leaf_type_.dec_ref();
-      leaf_type_ = node.type().inc_ref();
-    }
-    return Leaf(node, depth == 0 ? kRootName : path_);
-  }
-
-  static inline nb::handle leaf_type_;
-
+  nb::handle root_;
   std::shared_ptr<const Layout> expected_ = Last();
   std::unique_ptr<ArrayModel> model_ = std::make_unique<ArrayModel>();
-  std::string path_;
   bool differs_ = false;
   std::vector<TensorType> tensors_;
 };
-
-// The names of a nesting's arrays, in the order of the walk.
-nb::list Names(nb::handle nesting) {
-  const Model model = Unwrap(Walk().Run(nesting));
-  nb::list names;
-  for (const int tensor : *model.order) names.append(Text(model.checkpoint->type()[tensor].name));
-  return names;
-}
 
 // Whether it is several arrays that are known only by their positions.
 bool Unnamed(const ValueType& type) {
@@ -171,15 +127,33 @@ int ExportBytes(PyObject* self, Py_buffer* view, int flags) {
   return PyBuffer_FillInfo(view, self, start, size, /*readonly=*/0, flags);
 }
 
-nb::dict Arrays(nb::handle_t<Output> self) {
-  const MemoryModel& model = *nb::cast<const Output&>(self).model;
+// Hands one of an Output's tensors to `convert`, as a NumPy array with the name of its dtype.
+nb::object Converted(nb::handle_t<Output> self, std::string_view name, nb::handle convert) {
+  const MemoryModel& model = *nb::inst_ptr<Output>(self)->model;
+  const std::optional<int> tensor = model.type().Find(name);
+  if (!tensor) Unwrap(BadUsage("the result has no tensor '", name, "'"));
+  const TensorType& type = model.type()[*tensor];
+  return convert(NumpyView(type, self, model.Data(*tensor) - model.Data(0)), DTypeName(type.dtype));
+}
+
+nb::dict Arrays(nb::handle_t<Output> self, nb::handle convert) {
   nb::dict arrays;
-  for (int tensor = 0; tensor < model.type().size(); ++tensor) {
-    const TensorType& type = model.type()[tensor];
-    arrays[Text(type.name)] = nb::make_tuple(
-        NumpyView(type, self, model.Data(tensor) - model.Data(0)), DTypeName(type.dtype));
+  for (const TensorType& type : nb::inst_ptr<Output>(self)->model->type().tensors()) {
+    arrays[Text(type.name)] = Converted(self, type.name, convert);
   }
   return arrays;
+}
+
+nb::object Fill(nb::handle_t<Output> self, nb::handle converters) {
+  const auto leaf = [&](nb::handle convert, std::string_view name) {
+    return Converted(self, name, convert);
+  };
+  return Unwrap(Nesting(leaf, /*rebuilds=*/true).Walk(converters));
+}
+
+nb::object MapLeaves(nb::handle nesting, nb::handle function) {
+  const auto leaf = [&](nb::handle array, std::string_view) { return function(array); };
+  return Unwrap(Nesting(leaf, /*rebuilds=*/true).Walk(nesting));
 }
 
 const bool kModelBound = AddBinder([](nb::module_& module) {
@@ -191,16 +165,18 @@ const bool kModelBound = AddBinder([](nb::module_& module) {
       .def("__hash__", &ValueType::size)
       .def("__str__", [](const ValueType& type) { return Text(type.ToString()); });
 
-  module.def("names", &Names);
+  module.def("map_leaves", &MapLeaves);
   static const PyType_Slot kSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(ExportBytes)}, {}};
-  nb::class_<Output>(module, "Output", nb::type_slots(kSlots)).def("arrays", &Arrays);
+  nb::class_<Output>(module, "Output", nb::type_slots(kSlots))
+      .def("arrays", &Arrays)
+      .def("fill", &Fill);
 });
 
 }  // namespace
 
 StatusOr<Model> Model::Open(nb::handle source, ModelReader& reader) {
   if (PyExceptionInstance_Check(source.ptr())) return BadInput(nb::str(source).c_str());
-  if (!IsPath(source)) return Walk().Run(source);
+  if (!IsPath(source)) return Walk(source).Run();
   const std::string path = PathOf(source);
   nb::gil_scoped_release released;
   const StatusOr<StoredModelPtr> stored = reader.Open(path);
