@@ -70,11 +70,9 @@ class Bundle:
         tool("x86_64-conda-linux-gnu-strip", "--strip-unneeded", "-o", target, source)
         target.chmod(0o755)
         # The loader tries these in order for each library, and most are in DEPS.
-        folders = [
-            os.path.relpath(folder, place.parent)
-            for folder in dict.fromkeys((deps, DEPS, Path("lib")))
-        ]
-        search = ":".join(f"$ORIGIN/{folder}" for folder in folders)
+        folders = [DEPS] if place.parent == DEPS else dict.fromkeys((deps, DEPS, Path("lib")))
+        # A path no longer than the old one takes its place; else each start must map one more part.
+        search = ":".join(str(Path("$ORIGIN", os.path.relpath(f, place.parent))) for f in folders)
         # LD_LIBRARY_PATH comes before a RUNPATH, and after an RPATH.
         kind = [] if place == _MPI_PLUGIN else ["--force-rpath"]
         tool("patchelf", *kind, "--set-rpath", search, target)

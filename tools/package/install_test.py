@@ -44,7 +44,7 @@ def test_no_binary_looks_in_the_build_environment(tree):
     patchelf = Path(os.environ["AGGREX_ENV"], "bin/patchelf")
     paths = subprocess.check_output([patchelf, "--print-rpath", *binaries], text=True).split()
     assert len(paths) == len(binaries)
-    assert all(folder.startswith("$ORIGIN/") for path in paths for folder in path.split(":"))
+    assert all(Path(folder).parts[0] == "$ORIGIN" for path in paths for folder in path.split(":"))
 
 
 def test_serves_on_its_own_libraries(tree, tmp_path):
