@@ -26,7 +26,7 @@ using NameSpan = std::span<const std::string>;
 StatusOr<std::vector<std::string>> ReadLines(const std::string& path) {
   const StatusOr<std::string> text = ReadTextFile(path);
   if (!text.ok()) return BadUsage("the list ", Quote(path), ": ", text.status().message());
-  std::vector<std::string> lines;
+  std::vector<std::string_view> lines;
   for (std::string_view line : absl::StrSplit(*text, '\n', absl::SkipWhitespace())) {
     line = absl::StripAsciiWhitespace(line);
     if (line[0] == '#') continue;
@@ -39,7 +39,7 @@ StatusOr<std::vector<std::string>> ReadLines(const std::string& path) {
     lines.emplace_back(line);
   }
   if (lines.empty()) return BadUsage("the list ", Quote(path), " is empty");
-  return lines;
+  return std::vector<std::string>(lines.begin(), lines.end());
 }
 
 std::vector<std::string> SplitAtCommas(std::string_view text) {

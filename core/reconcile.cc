@@ -32,8 +32,7 @@ Status Retable(std::span<Member> members,
     TensorTablePtr& table = edited[old];
     if (table == nullptr) {
       std::vector<StoredTensor> tensors = old->Tensors();
-      AGGREX_ASSIGN(table,
-                    edit(old->type, tensors) ? TensorTable::Create(std::move(tensors)) : old);
+      AGGREX_ASSIGN(table, edit(old->type, tensors) ? TensorTable::Create(tensors) : old);
     }
     if (table == old) continue;
     auto model = std::make_shared<StoredModel>(*member.model);

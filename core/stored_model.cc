@@ -1,8 +1,11 @@
 #include "core/stored_model.h"
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 #include <mutex>
+
+#include "absl/container/inlined_vector.h"
 
 namespace aggrex {
 namespace {
@@ -63,10 +66,29 @@ class RecentTables {
   std::deque<std::weak_ptr<const TensorTable>> tables_;
 };
 
-bool Describes(const TensorTable& table, const std::vector<StoredTensor>& tensors) {
+bool Describes(const TensorTable& table, std::span<const StoredTensor> tensors) {
   return std::ranges::equal(table.order, tensors, [&](int tensor, const StoredTensor& stored) {
     return table.extents[tensor] == stored.extent && table.type[tensor] == stored.type;
   });
+}
+
+// Bytes of a source, and where they go.
+struct Piece {
+  Extent start;
+  int64_t size = 0;
+  std::byte* out = nullptr;
+};
+
+// Reads pieces of one source, in order of place, with one call and all that lies between them.
+Status ReadTogether(const ByteSource& source, std::span<const Piece> pieces, int64_t end) {
+  const int64_t start = pieces[0].start.offset;
+  if (pieces.size() == 1) return source.Read(start, {pieces[0].out, size_t(end - start)});
+  const auto bytes = std::make_unique_for_overwrite<std::byte[]>(end - start);
+  AGGREX_TRY(source.Read(start, {bytes.get(), size_t(end - start)}));
+  for (const Piece& piece : pieces) {
+    std::memcpy(piece.out, &bytes[piece.start.offset - start], piece.size);
+  }
+  return OkStatus();
 }
 
 }  // namespace
@@ -75,7 +97,7 @@ ByteSourcePtr BytesFrom(ByteSourcePtr source, int64_t offset) {
   return std::make_shared<Tail>(std::move(source), offset);
 }
 
-StatusOr<TensorTablePtr> TensorTable::Create(std::vector<StoredTensor> tensors) {
+StatusOr<TensorTablePtr> TensorTable::Create(std::span<const StoredTensor> tensors) {
   static RecentTables recent;
   const std::vector<TensorTablePtr> known = recent.Get();
   for (const TensorTablePtr& table : known) {
@@ -84,9 +106,7 @@ StatusOr<TensorTablePtr> TensorTable::Create(std::vector<StoredTensor> tensors) 
 
   std::vector<TensorType> types;
   types.reserve(tensors.size());
-  for (StoredTensor& tensor : tensors) {
-    types.push_back({tensor.type.name, tensor.type.dtype, std::move(tensor.type.shape)});
-  }
+  for (const StoredTensor& tensor : tensors) types.push_back(tensor.type);
   auto table = std::make_shared<TensorTable>();
   AGGREX_ASSIGN(table->type, ValueType::Create(std::move(types)));
   const auto alike = std::ranges::find(known, table->type, &TensorTable::type);
@@ -110,26 +130,35 @@ std::vector<StoredTensor> TensorTable::Tensors() const {
 }
 
 Status StoredModel::Read(std::span<const Segment> segments, std::byte* out) const {
-  // Segments that follow each other in the file take one read.
-  Extent start;
-  int64_t size = 0;
-  const auto flush = [&] {
-    if (size == 0) return OkStatus();
-    return sources[start.source]->Read(start.offset,
-                                       {std::exchange(out, out + size), size_t(size)});
-  };
+  // A call to the system costs as much as copying kNear bytes.
+  constexpr int64_t kNear = 4096, kMostTogether = 1 << 17;
+  absl::InlinedVector<Piece, 4> pieces;
   for (const Segment& segment : segments) {
-    const size_t width = Width(table->type[segment.tensor].dtype);
-    Extent extent = table->extents[segment.tensor];
-    extent.offset += segment.offset * width;
-    if (extent != Extent{start.source, start.offset + size}) {
-      AGGREX_TRY(flush());
-      start = extent;
-      size = 0;
+    const int64_t width = Width(table->type[segment.tensor].dtype), size = segment.size * width;
+    Extent start = table->extents[segment.tensor];
+    start.offset += segment.offset * width;
+    if (Piece* last = pieces.empty() ? nullptr : &pieces.back();
+        last != nullptr && start == Extent{last->start.source, last->start.offset + last->size}) {
+      last->size += size;
+    } else if (size > 0) {
+      pieces.push_back({start, size, out});
     }
-    size += segment.size * width;
+    out += size;
   }
-  return flush();
+  std::ranges::sort(pieces, {}, &Piece::start);
+  for (size_t first = 0, next = 0; first < pieces.size(); first = next) {
+    const auto [source, start] = pieces[first].start;
+    int64_t end = start + pieces[first].size;
+    for (next = first + 1; next < pieces.size(); ++next) {
+      const Piece& piece = pieces[next];
+      const int64_t reach = piece.start.offset + piece.size;
+      if (piece.start.source != source || reach > std::min(end + kNear, start + kMostTogether))
+        break;
+      end = std::max(end, reach);
+    }
+    AGGREX_TRY(ReadTogether(*sources[source], {&pieces[first], next - first}, end));
+  }
+  return OkStatus();
 }
 
 void StoredModel::Unpack() const {

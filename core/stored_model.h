@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,7 @@ struct StoredTensor {
 // Immutable, and shared by the files that are laid out alike.
 struct TensorTable {
   // `tensors` come in the file's order. BadInput as for ValueType::Create.
-  static StatusOr<std::shared_ptr<const TensorTable>> Create(std::vector<StoredTensor> tensors);
+  static StatusOr<std::shared_ptr<const TensorTable>> Create(std::span<const StoredTensor> tensors);
   // What Create was given.
   std::vector<StoredTensor> Tensors() const;
 

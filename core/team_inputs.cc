@@ -23,7 +23,7 @@ StatusOr<TensorTablePtr> Restore(const stored::Descriptions::Table& table) {
   tensors.reserve(table.order_size());
   for (int i = 0; i < table.order_size(); ++i)
     tensors.push_back({type[table.order(i)], {table.sources(i), table.offsets(i)}});
-  return TensorTable::Create(std::move(tensors));
+  return TensorTable::Create(tensors);
 }
 
 std::string PackText(const Metadata& text) {

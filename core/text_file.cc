@@ -20,6 +20,7 @@ StatusOr<std::string> ReadStream(const std::string& path) {
   struct stat info{};
   if (!file || fstat(file.number(), &info) != 0) return BadInput("cannot open: ", SystemCause());
   std::string bytes;
+  if (info.st_size <= kMaxTextBytes) bytes.reserve(info.st_size);
   while (std::max<int64_t>(info.st_size, bytes.size()) <= kMaxTextBytes) {
     char piece[16384];
     const ssize_t count = read(file.number(), piece, sizeof piece);
@@ -58,7 +59,8 @@ StatusOr<std::string> ReadTextFile(const std::string& path) {
     return BadInput("it holds NUL bytes, so it is not text; save it as UTF-8");
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
+  return text;
 }
 
 }  // namespace aggrex

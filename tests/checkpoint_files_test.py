@@ -302,3 +302,15 @@ def test_damaged_files_are_read_or_blamed():
             run("aggregate", *args, "--report", "-", "-o", "o.pt", *names, errors="replace").stdout
         )
         assert report["rejected"] and len(report["accepted"] + report["rejected"]) == len(names)
+
+
+@pytest.mark.parametrize("operation", [b"N", b"K\1", b"c\n\n", b"(N1", b"((((1111"], ids=repr)
+def test_a_pickle_past_the_limit_of_objects(operation):
+    crowd = operation * (10**7 // (2 if len(operation) > 3 else 1) + 1)
+    assert "limit of 10000000 objects" in refusal(with_pickle(b"\x80\2" + crowd + b"}."))
+
+
+def test_a_header_past_the_limit_of_tensors():
+    one = b'"%d":{"dtype":"U8","shape":[0],"data_offsets": [0,0]}'
+    header = b"{" + b",".join(one % i for i in range(10**6 + 1)) + b"}"
+    assert "limit of 1000000 tensors" in refusal(write_safetensors(header, b""))

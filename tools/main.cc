@@ -66,6 +66,9 @@ int Main(int argc, char** argv) {
   if (const char* folder = std::getenv("BUILD_WORKING_DIRECTORY"); folder && chdir(folder) != 0) {
     return Exit(Failure("cannot enter ", Quote(folder)));
   }
+  // The same zone as without it, but the C library then looks at that file once, and not for each
+  // member of a zip archive.
+  setenv("TZ", ":/etc/localtime", /*replace=*/0);
   CLI::App app("Combines the model updates of federated learning clients.", "aggrex");
   app.set_version_flag("--version", "aggrex " AGGREX_VERSION);
   app.require_subcommand(0, 1);

@@ -69,7 +69,7 @@ StatusOr<int64_t> ModelBuilder::Reserve(int64_t bytes) {
 
 StatusOr<StoredModel> ModelBuilder::Build() && {
   StoredModel model;
-  AGGREX_ASSIGN(model.table, TensorTable::Create(std::move(tensors_)));
+  AGGREX_ASSIGN(model.table, TensorTable::Create(tensors_));
   model.sources = {file_};
   if (spool_size_ == 0) return model;
   auto fill = [file = file_, inflated = std::move(inflated_), rearranged = std::move(rearranged_)](

@@ -26,6 +26,37 @@ Status CheckMemberCount(const ByteSource& file) {
   return CheckTensorCount(count);
 }
 
+// Serves small reads from a window, since libzip makes several for each member. The window grows
+// while the reads follow each other closely.
+class Windowed final : public ByteSource {
+ public:
+  explicit Windowed(ByteSourcePtr file) : file_(std::move(file)) {}
+
+  int64_t size() const override { return file_->size(); }
+  Status Read(int64_t offset, std::span<std::byte> out) const override {
+    constexpr int64_t kLeast = 512, kMost = 65536;
+    const int64_t count = out.size(), held = window_.size();
+    if (count > kLeast || offset + count > size()) return file_->Read(offset, out);
+    if (offset < start_ || offset + count > start_ + held) {
+      const bool near = offset >= start_ && offset < start_ + held + 4 * kLeast;
+      window_.resize(
+          std::min(near ? std::clamp(2 * held, kLeast, kMost) : kLeast, size() - offset));
+      start_ = offset;
+      if (const Status status = file_->Read(offset, window_); !status.ok()) {
+        window_.clear();
+        return status;
+      }
+    }
+    std::copy_n(window_.begin() + (offset - start_), count, out.begin());
+    return OkStatus();
+  }
+
+ private:
+  ByteSourcePtr file_;
+  mutable int64_t start_ = 0;
+  mutable std::vector<std::byte> window_;
+};
+
 }  // namespace
 
 // libzip reads the file through Serve.
@@ -91,7 +122,7 @@ StatusOr<ZipReader> ZipReader::Open(ByteSourcePtr file) {
   ZipReader reader;
   reader.archive_ = std::make_shared<Archive>();
   Archive& archive = *reader.archive_;
-  archive.file = std::move(file);
+  archive.file = std::make_shared<Windowed>(std::move(file));
   zip_error_t error{};
   const absl::Cleanup free_message = [&] { zip_error_fini(&error); };
   zip_source_t* source = zip_source_function_create(Archive::Serve, &archive, &error);
@@ -100,6 +131,8 @@ StatusOr<ZipReader> ZipReader::Open(ByteSourcePtr file) {
   zip_source_free(source);
   return archive.Damaged(&error);
 }
+
+const ByteSource& ZipReader::file() const { return *archive_->file; }
 
 size_t ZipReader::size() const { return zip_get_num_entries(archive_->zip, 0); }
 

@@ -25,6 +25,8 @@ class ZipReader {
  public:
   static StatusOr<ZipReader> Open(ByteSourcePtr file);
 
+  // The archive's bytes, which are quick to read near the member that was located last.
+  const ByteSource& file() const;
   size_t size() const;
   std::string_view Name(size_t index) const;
   std::optional<size_t> Find(const std::string& name) const;

@@ -12,9 +12,10 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from importlib.metadata import version
+from operator import itemgetter
 from pathlib import Path
 
-from tools.bench import scale
+from tools.bench import limits, scale
 from tools.bench.cohort import SIZES, Cohort
 from tools.bench.interfaces import HAS_AVX512, Interfaces
 from tools.bench.timing import Row, Timing
@@ -50,6 +51,16 @@ def _table(rows: Iterable[Row]) -> Iterator[str]:
     yield from map(_line, rows)
 
 
+def _best(passes: Iterable[Iterable[Row]]) -> Iterator[Row]:
+    """Each timing's best, over passes that give the same rows. The last one's come as they end."""
+    *earlier, last = passes
+    for rows in zip(*map(list, earlier), last, strict=True):
+        ours = {name: min(row.ours[name] for row in rows) for name in rows[0].ours}
+        # A peer's name may hold a figure of its own.
+        peers = zip(*(row.peers.items() for row in rows), strict=True)
+        yield Row(rows[0].operation, ours, dict(min(p, key=itemgetter(1)) for p in peers))
+
+
 def _section(heading: str, lines: Iterable[str], write: bool) -> None:
     """Prints the lines as they come. With `write`, they replace those under the page's heading."""
     print(f"\n### {heading}\n")
@@ -78,6 +89,7 @@ def main() -> None:
     parser.add_argument("--area", nargs="+", choices=AREAS, default=AREAS)
     parser.add_argument("--size", nargs="+", choices=[*SIZES, "scale"], default=[*SIZES, "scale"])
     parser.add_argument("--dtype", nargs="+", choices=DTYPES, default=DTYPES)
+    parser.add_argument("--passes", type=int, default=1, help="go over each table so many times")
     parser.add_argument("--write", action="store_true", help=f"put the tables into {PAGE}")
     args = parser.parse_args()
     if args.write and args.area != AREAS:
@@ -89,10 +101,13 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             cohort = Cohort(size, dtype, Path(folder))
             with closing(Interfaces(cohort)) as timer:
-                rows = [module.rows(cohort, timer) for module in modules]
-                _section(f"{size}, {dtype}", _table(itertools.chain(*rows)), args.write)
+                passes = [
+                    itertools.chain(*[module.rows(cohort, timer) for module in modules])
+                    for _ in range(args.passes)
+                ]
+                _section(f"{size}, {dtype}", _table(_best(passes)), args.write)
     if "scale" in args.size:
-        _section("scale", _table(scale.rows()), args.write)
+        _section("scale", _table(itertools.chain(scale.rows(), limits.rows())), args.write)
 
 
 if __name__ == "__main__":

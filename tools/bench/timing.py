@@ -53,13 +53,16 @@ def call(function: Callable[[], object], budget: float = 0.5) -> Timing:
     return _fastest(measure, budget)
 
 
-def process(*command: object, budget: float = 0.5) -> Timing:
-    """The fastest run of a whole process, with its peak resident memory."""
+def process(*command: object, budget: float = 0.5, refusal: str = "") -> Timing:
+    """The fastest run of a whole process, with its peak resident memory.
+
+    With `refusal`, the process must fail with a message that holds it.
+    """
 
     def measure() -> Timing:
         launch = [sys.executable, "-IS", "-c", _MEASURE, *map(str, command)]
         done = subprocess.run(launch, capture_output=True, text=True)
-        if done.returncode:
+        if bool(done.returncode) != bool(refusal) or refusal not in done.stderr:
             raise RuntimeError(done.stderr)
         seconds, peak = done.stdout.splitlines()[-1].split()
         return Timing(float(seconds), float(peak))

@@ -67,7 +67,7 @@ StatusOr<StoredModel> OpenShards(const fs::path& folder, const WeightMap& index,
     model.shards.resize(model.sources.size(), name);
     model.text.merge(shard.text);
   }
-  AGGREX_ASSIGN(model.table, TensorTable::Create(std::move(tensors)));
+  AGGREX_ASSIGN(model.table, TensorTable::Create(tensors));
   for (const auto& [tensor, shard] : index) {
     if (model.type().Find(tensor)) continue;
     return BadInput(Quote(shard), " lacks tensor ", Quote(tensor), ", which the index puts there");

@@ -60,9 +60,22 @@ class Leaves {
   Status status_;
 };
 
+// Parsing takes a microsecond a tensor, so the keys of the weight map are counted first.
+Status CheckLength(std::string_view json) {
+  const size_t start = json.find('{', json.find(R"("weight_map":)"));
+  if (start == json.npos) return OkStatus();
+  json = json.substr(start, json.find('}', start) - start);
+  size_t keys = 0;
+  for (size_t at = 1; (at = json.find(':', at + 1)) != json.npos;) {
+    keys += json[at - 1] == '"' && json[at - 2] != '\\';
+  }
+  return CheckTensorCount(keys);
+}
+
 }  // namespace
 
 StatusOr<WeightMap> ParseIndex(std::string_view json) {
+  AGGREX_TRY(CheckLength(json));
   std::vector<std::pair<std::string, std::string>> listed;
   AGGREX_TRY(Leaves::Parse(json, [&](std::span<const std::string> keys, const Json& value) {
     if (keys.size() != 2 || keys[0] != "weight_map") return OkStatus();

@@ -52,7 +52,7 @@ class Npz final : public Format {
                         name.ends_with(".pkl") ? "; if torch.save wrote it, name it .pt" : "");
       }
       AGGREX_ASSIGN(const storage::Member member, zip.Locate(i));
-      StatusOr<storage::Strided> array = ReadArrayHeader(*file, member);
+      StatusOr<storage::Strided> array = ReadArrayHeader(zip.file(), member);
       if (!array.ok()) return At(array.status(), "tensor ", Quote(name));
       AGGREX_TRY(builder.Add(std::string(name), member, *std::move(array)));
     }

@@ -1,8 +1,8 @@
 #include "plugins/formats/pytorch/pickle.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
+
+#include "plugins/formats/pytorch/operations.h"
 
 namespace aggrex::pytorch {
 
@@ -18,21 +18,20 @@ const Object* Object::Find(std::string_view key) const {
   return nullptr;
 }
 
-// A step that runs out of bytes or of stack sets `broken_` and goes on with harmless values.
+// A step that runs out of stack sets `broken_` and goes on with harmless values.
 class Pickle::Machine {
  public:
-  Machine(std::string_view bytes, std::deque<Object>& objects) : rest_(bytes), objects_(objects) {}
+  explicit Machine(std::deque<Object>& objects) : objects_(objects) {}
 
-  StatusOr<const Object*> Run() {
-    for (size_t steps = 0; !broken_; ++steps) {
-      // An object takes at most a step to make it, one to remember it and one to store it.
-      if (objects_.size() > kMaxPickleObjects || steps > 3 * kMaxPickleObjects) {
-        return BadInput("its pickle is past the limit of ", kMaxPickleObjects, " objects");
+  StatusOr<const Object*> Run(Operations operations) {
+    while (!broken_) {
+      const Operation step = operations.Next();
+      if (step.opcode == kStop) {
+        if (operations.cut_short() || stack_.empty()) break;
+        return stack_.back();
       }
-      const auto opcode = static_cast<Opcode>(Number(1));
-      if (opcode == kStop && !stack_.empty()) return stack_.back();
-      if (!Step(opcode) && !broken_) {
-        return BadInput("its pickle has the operation 0x", absl::Hex(static_cast<int>(opcode)),
+      if (!PushValue(step) && !Compose(step) && !Arrange(step)) {
+        return BadInput("its pickle has the operation 0x", absl::Hex(static_cast<int>(step.opcode)),
                         ", which torch.save does not write");
       }
     }
@@ -40,36 +39,28 @@ class Pickle::Machine {
   }
 
  private:
-  bool Step(Opcode opcode) { return PushValue(opcode) || Compose(opcode) || Arrange(opcode); }
-
-  bool PushValue(Opcode opcode) {
-    switch (opcode) {
+  bool PushValue(const Operation& step) {
+    switch (step.opcode) {
       case kNone:
       case kNewTrue:
       case kNewFalse:
       case kEmptySet:
-        return Push({});
-      case kBinInt:
-        return Push({Object::kInteger, static_cast<int32_t>(Number(4))});
-      case kBinInt1:
-        return Push({Object::kInteger, Number(1)});
-      case kBinInt2:
-        return Push({Object::kInteger, Number(2)});
-      case kLong1:
-        return PushLong(Number(1));
-      case kLong4:
-        return PushLong(Number(4));
-      case kBinFloat:
-        return Push({Object::kFloat, std::byteswap(Number(8))});
-      case kShortBinUnicode:
-        return PushText(Take(Number(1)));
-      case kBinUnicode:
-        return PushText(Take(Number(4)));
       case kShortBinBytes:
       case kBinBytes:
       case kByteArray8:
-        Take(Number(opcode == kShortBinBytes ? 1 : opcode == kBinBytes ? 4 : 8));
         return Push({});
+      case kBinInt:
+      case kBinInt1:
+      case kBinInt2:
+        return Push({Object::kInteger, step.number});
+      case kLong1:
+      case kLong4:
+        return PushLong(step.text);
+      case kBinFloat:
+        return Push({Object::kFloat, step.number});
+      case kShortBinUnicode:
+      case kBinUnicode:
+        return PushText(step.text);
       case kEmptyTuple:
       case kEmptyList:
         return Push({Object::kList});
@@ -80,19 +71,19 @@ class Pickle::Machine {
     }
   }
 
-  bool Compose(Opcode opcode) {
-    switch (opcode) {
+  bool Compose(const Operation& step) {
+    switch (step.opcode) {
       case kTuple:
         return Wrap(Object::kList, SinceMark());
       case kTuple1:
       case kTuple2:
       case kTuple3:
-        return Wrap(Object::kList, opcode - kTuple1 + 1);
+        return Wrap(Object::kList, step.opcode - kTuple1 + 1);
       case kFrozenSet:
         return Wrap(Object::kOther, SinceMark());
       case kGlobal:
-        PushText(Line());
-        PushText(Line());
+        PushText(step.text);
+        PushText(step.name);
         [[fallthrough]];
       case kStackGlobal:
         return Wrap(Object::kGlobal, 2);
@@ -122,24 +113,23 @@ class Pickle::Machine {
     }
   }
 
-  bool Arrange(Opcode opcode) {
-    switch (opcode) {
+  bool Arrange(const Operation& step) {
+    switch (step.opcode) {
       case kProto:
       case kFrame:
-        Take(opcode == kProto ? 1 : 8);
         return true;
       case kMark:
         marks_.push_back(stack_.size());
         return true;
       case kPop:
       case kPopMark:
-        Pop(opcode == kPop ? 1 : SinceMark());
+        Pop(step.opcode == kPop ? 1 : SinceMark());
         return true;
       case kBinPut:
       case kLongBinPut:
       case kMemoize: {
         // Python counts from 0, and other writers from 1.
-        const size_t slot = opcode == kMemoize ? memo_.size() : Number(opcode == kBinPut ? 1 : 4);
+        const size_t slot = step.opcode == kMemoize ? memo_.size() : step.number;
         if (slot > memo_.size() + 1) return Break();
         if (slot >= memo_.size()) memo_.resize(slot + 1, &Top());
         memo_[slot] = &Top();
@@ -147,7 +137,7 @@ class Pickle::Machine {
       }
       case kBinGet:
       case kLongBinGet: {
-        const size_t slot = Number(opcode == kBinGet ? 1 : 4);
+        const size_t slot = step.number;
         if (slot >= memo_.size()) return Break();
         stack_.push_back(memo_[slot]);
         return true;
@@ -158,24 +148,6 @@ class Pickle::Machine {
   }
 
   bool Break() { return broken_ = true; }
-
-  std::string_view Take(size_t size) {
-    if (size > rest_.size()) Break();
-    const std::string_view taken = rest_.substr(0, size);
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-  std::string_view Line() {
-    const std::string_view line = Take(rest_.find('\n'));
-    Take(1);
-    return line;
-  }
-  int64_t Number(size_t size) {
-    int64_t number = 0;
-    const std::string_view bytes = Take(size);
-    std::memcpy(&number, bytes.data(), bytes.size());
-    return number;
-  }
 
   Object& Top() {
     if (stack_.empty() && Break()) Push({});
@@ -199,14 +171,11 @@ class Pickle::Machine {
     return true;
   }
   bool PushText(std::string_view text) { return Push({.kind = Object::kText, .text = text}); }
-  bool PushLong(size_t size) {
-    if (size == 0) return Push({Object::kInteger});
-    if (size > 8) {
-      Take(size);
-      return Push({});
-    }
-    const int unused = 64 - 8 * size;
-    return Push({Object::kInteger, Number(size) << unused >> unused});
+  bool PushLong(std::string_view bytes) {
+    if (bytes.size() > sizeof(int64_t)) return Push({});
+    int64_t number = !bytes.empty() && static_cast<int8_t>(bytes.back()) < 0 ? -1 : 0;
+    bytes.copy(reinterpret_cast<char*>(&number), bytes.size());
+    return Push({Object::kInteger, number});
   }
   bool Wrap(Object::Kind kind, size_t count) { return Push({.kind = kind, .items = Pop(count)}); }
 
@@ -221,7 +190,6 @@ class Pickle::Machine {
     return true;
   }
 
-  std::string_view rest_;
   std::deque<Object>& objects_;
   std::vector<Object*> stack_, memo_;
   std::vector<size_t> marks_;
@@ -229,8 +197,9 @@ class Pickle::Machine {
 };
 
 StatusOr<Pickle> Pickle::Parse(std::string_view bytes) {
+  AGGREX_TRY(CheckPickleSize(bytes));
   Pickle pickle;
-  AGGREX_ASSIGN(pickle.root_, Machine(bytes, pickle.objects_).Run());
+  AGGREX_ASSIGN(pickle.root_, Machine(pickle.objects_).Run(Operations(bytes)));
   return pickle;
 }
 

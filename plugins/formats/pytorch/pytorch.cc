@@ -30,7 +30,7 @@ Status NotAnArchive(std::string_view start) {
 
 class Archive {
  public:
-  Archive(const ByteSource& file, storage::ZipReader zip) : file_(file), zip_(std::move(zip)) {
+  explicit Archive(storage::ZipReader zip) : zip_(std::move(zip)) {
     for (size_t i = 0; i < zip_.size(); ++i) {
       const std::string_view name = zip_.Name(i);
       if (!name.ends_with("/data.pkl")) continue;
@@ -47,7 +47,7 @@ class Archive {
   }
   StatusOr<std::string> Read(std::string_view record) const {
     AGGREX_ASSIGN(const storage::Member member, Locate(record));
-    return storage::ReadFront(file_, member, member.size);
+    return storage::ReadFront(zip_.file(), member, member.size);
   }
 
  private:
@@ -55,7 +55,6 @@ class Archive {
     return zip_.Find(absl::StrCat(folder_, record));
   }
 
-  const ByteSource& file_;
   storage::ZipReader zip_;
   std::string folder_;
 };
@@ -88,7 +87,7 @@ class PyTorch final : public Format {
     AGGREX_ASSIGN(const std::string start, ReadStart(*file));
     if (!start.starts_with("PK")) return NotAnArchive(start);
     AGGREX_ASSIGN(storage::ZipReader zip, storage::ZipReader::Open(file));
-    const Archive archive(*file, std::move(zip));
+    const Archive archive(std::move(zip));
     if (!archive.Has("data.pkl")) return NotA("PyTorch checkpoint", start);
     AGGREX_ASSIGN(const std::string bytes, archive.Read("data.pkl"));
     AGGREX_ASSIGN(const std::string byte_order,

@@ -4,6 +4,7 @@
 
 #include "core/format_support.h"
 #include "core/text.h"
+#include "plugins/formats/pytorch/operations.h"
 #include "plugins/storage/zip_writer.h"
 
 namespace aggrex::pytorch {

@@ -1,9 +1,12 @@
 #include "plugins/formats/safetensors/header.h"
 
 #include <algorithm>
+#include <deque>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "core/format_support.h"
 #include "core/text.h"
 
@@ -64,8 +67,9 @@ class HeaderReader {
   }
   bool string(std::string& text) {
     if (depth_ == 2 && in_metadata()) {
-      metadata_[field_] = text;
-      return metadata_.size() <= kMaxTensors || Fail("it has too many metadata entries");
+      metadata_.emplace_back(field_, text);
+      return metadata_.size() <= kMaxTensors ||
+             Fail("it has more than the limit of ", kMaxTensors, " metadata entries");
     }
     if (depth_ != 2 || field_ != "dtype") return Other();
     const auto* known = std::ranges::find(kDTypes, text);
@@ -89,8 +93,9 @@ class HeaderReader {
 
   StatusOr<Header> Finish() && {
     AGGREX_TRY(status_);
-    Header header{.metadata = std::move(metadata_)};
-    AGGREX_ASSIGN(header.table, TensorTable::Create(std::move(tensors_)));
+    Header header;
+    for (auto& [key, value] : metadata_) header.metadata[std::move(key)] = std::move(value);
+    AGGREX_ASSIGN(header.table, TensorTable::Create(tensors_));
     const TensorTable& table = *header.table;
     std::vector<std::tuple<int64_t, int64_t, int>> ranges;
     for (size_t i = 0; i < sizes_.size(); ++i) {
@@ -134,12 +139,27 @@ class HeaderReader {
   bool has_shape_ = false;
   std::vector<StoredTensor> tensors_;
   std::vector<int64_t> sizes_;
-  Metadata metadata_;
+  std::deque<std::pair<std::string, std::string>> metadata_;
 };
+
+// Parsing takes a microsecond a tensor, so a long header's are first counted by their last field.
+Status CheckLength(std::string_view json) {
+  constexpr std::string_view kField = R"("data_offsets")";
+  if (json.size() <= kMaxTensors * kField.size()) return OkStatus();
+  size_t count = 0;
+  for (size_t at = 0; (at = json.find(kField, at)) != json.npos;) {
+    at += kField.size();
+    // As a tensor's name or in the metadata, the word is followed by something else.
+    count +=
+        absl::StripLeadingAsciiWhitespace(absl::StripPrefix(json.substr(at), ":")).starts_with('[');
+  }
+  return CheckTensorCount(count);
+}
 
 }  // namespace
 
 StatusOr<Header> ParseHeader(std::string_view json) {
+  AGGREX_TRY(CheckLength(json));
   HeaderReader reader;
   Json::sax_parse(json, &reader);
   return std::move(reader).Finish();
