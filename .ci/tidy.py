@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -45,6 +46,13 @@ def compile_flags() -> dict[str, list[str]]:
     return flags
 
 
+def members_of(unit: str, root: str) -> list[str]:
+    """The project's own files in one that Bazel compiles, which may be joined from several."""
+    if ".joined" not in unit:
+        return [unit]
+    return re.findall(r'^#line 1 "(?!bazel-out)(.*)"$', Path(root, unit).read_text(), re.MULTILINE)
+
+
 def main() -> int:
     flags = compile_flags()
     environment = output_of("third_party/conda/env.sh", "build")
@@ -75,30 +83,46 @@ def main() -> int:
     header.write_text("".join(f"#include <{name}>\n" for name in SHARED_HEADERS))
     compiler = [f"{sys.prefix}/bin/clang-22", "-xc++-header", "-fpch-instantiate-templates"]
     subprocess.run(
-        [*compiler, *common, *flags["core/round.cc"], header, "-o", precompiled],
+        [*compiler, *common, *flags["tools/bench/driver.cc"], header, "-o", precompiled],
         cwd=root,
         check=True,
     )
 
-    def passes(file: str) -> bool:
+    def passes(unit: str, files: list[str]) -> bool:
+        lines = [
+            (f"{file}:{number}", line)
+            for file in files
+            for number, line in enumerate(Path(file).read_text().splitlines(keepends=True), 1)
+        ]
+        source = Path(files[0]).absolute()
+        if len(files) > 1:
+            source = Path(scratch.name, unit.replace("/", "_"))
+            source.write_text("".join(line for _, line in lines))
         tidy = [
             f"{sys.prefix}/bin/clang-tidy",
             "--quiet",
             f"--config-file={Path('.clang-tidy').absolute()}",
         ]
-        command = [*tidy, str(Path(file).absolute()), "--", *common, *flags.get(file, everything)]
-        if not file.startswith("kernels/"):
+        command = [*tidy, str(source), "--", *common, *flags.get(unit, everything)]
+        if not unit.startswith("kernels/"):
             command += ["-include-pch", precompiled]
         done = subprocess.run(command, cwd=root, capture_output=True, text=True)
         if done.returncode:
-            print(done.stdout or done.stderr, flush=True)
+            place = re.compile(rf"{re.escape(str(source))}:(\d+)")
+            text = place.sub(lambda found: lines[int(found[1]) - 1][0], done.stdout or done.stderr)
+            print(text, flush=True)
         return done.returncode == 0
 
     os.nice(19)
     files = sys.argv[1:] or output_of("git", "ls-files", "*.cc").split()
+    # Files are linted joined as they are compiled, since most of the time goes to their headers.
+    unit_of = {file: unit for unit in flags for file in members_of(unit, root)}
+    units: dict[str, list[str]] = {}
+    for file in files:
+        units.setdefault(unit_of.get(file, file), []).append(file)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(passes, files))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+        results = list(pool.map(passes, units, units.values()))
+    print(f"clang-tidy: {len(files)} files in {len(results)} units, {sum(results)} of them clean")
     return 0 if all(results) else 1
 
 
