@@ -23,7 +23,7 @@ inline constexpr int kWideTopLimit = 60;
 // A head holds the number of the upper bin, and a sign bit that is set if every term's was.
 inline constexpr int32_t kTopMask = INT32_MAX;
 
-// Any farther ahead, and the prefetches of a sweep fill the processor's queue of cache misses.
+// How far ahead a sweep prefetches each of its terms.
 inline constexpr size_t kPrefetchVectors = 14;
 
 struct Bins {

@@ -29,7 +29,10 @@ cc_library(
         "network-inl.h",
         "order.cc",
     ],
-    deps = [":load"],
+    deps = [
+        ":load",
+        "//kernels:convert",
+    ],
 )
 
 cc_library(

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "kernels/convert.h"
 #include "kernels/robust/lookahead.h"
 #include "kernels/robust/order.h"
 
@@ -238,13 +239,8 @@ size_t PanelBytes(size_t rows) {
 // Tries the first row as the centre of a chunk, which saves finding the median.
 bool AddAboutFirst(std::span<const View> rows, size_t at, size_t count, double* gram,
                    std::byte* workspace) {
-  const hn::ScalableTag<float> d;
   alignas(64) float centre[kChunk] = {};
-  VisitNarrow(rows[0], [&](const auto* first) HWY_ATTR {
-    ForVectors(d, count, [&](size_t i, size_t lanes) AGGREX_BODY {
-      hn::Store(LoadAs(d, first + at + i, lanes), d, centre + i);
-    });
-  });
+  if (!ToFloat(rows[0].Slice(at, count), centre)) return false;
   Chunk<float> chunk(rows, at, count, workspace);
   if (!chunk.Centre(centre) || !chunk.NearEveryMajority()) return false;
   chunk.AddTo(gram);

@@ -21,9 +21,9 @@ size_t GramWorkspace(size_t rows);
 // Adds the inner product of rows i and j to gram[PairIndex(i, j)], after taking a centre from each:
 // the first row where that lies near every majority of the rows, else the coordinate-wise lower
 // median. So a common part cancels before anything is squared, and no minority of rows can cost the
-// others their digits. Products are float32 where the rows are no
-// wider and the squares fit, else float64; long sums are float64. The rows are as MeanOfRanks takes
-// them. Returns false if any value is not finite.
+// others their digits. Products are float32 where the rows are no wider and the squares fit, else
+// float64; long sums are float64. The rows are as MeanOfRanks takes them. Returns false if any
+// value is not finite.
 bool AddGram(std::span<const View> rows, double* gram, std::byte* workspace);
 
 // The sum of (row[i] * row.scale - centre[i])^2 in float64, not finite if the row is not. `centre`

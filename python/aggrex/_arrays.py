@@ -75,17 +75,9 @@ def _converter(leaf: Any) -> Convert:
     return lambda array, dtype: wrap(as_numpy(array, dtype))
 
 
-class Template:
-    """The nesting and the kinds of array of a model, without its numbers."""
-
-    __slots__ = ("converters",)
-
-    def __init__(self, model: Any) -> None:
-        self.converters = _native.map_leaves(model, _converter)
-
-
-def template_of(model: Model) -> Template | None:
-    return None if model is None or is_path(model) else Template(model)
+def template_of(model: Model) -> object | None:
+    """For `Output.fill`: the nesting of a model in memory, with a converter for each array."""
+    return None if model is None or is_path(model) else _native.map_leaves(model, _converter)
 
 
 def as_dict(output: _native.Output, names: list[tuple[str, str]] | None = None) -> dict[str, Any]:

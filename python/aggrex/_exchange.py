@@ -141,4 +141,4 @@ def receive(message: bytes, held: Model = None, *, executor: str = _native.defau
     """
     output = _native.receive(bytes(message), _opened(held), _options.executor(executor))
     template = template_of(held)
-    return output.fill(template.converters) if template else as_dict(output)
+    return as_dict(output) if template is None else output.fill(template)

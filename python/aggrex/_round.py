@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, SupportsFloat
 
 from aggrex import _native
-from aggrex._arrays import Template, as_dict, template_of
+from aggrex._arrays import as_dict, template_of
 from aggrex._errors import UsageError
 from aggrex._native import State
 from aggrex._options import BadClients, Model, Path, is_path
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 
 def value_of(
     output: _native.Output | None,
-    template: Template | None,
+    template: object | None,
     cohort: _native.Cohort,
     pipeline: _native.Pipeline,
 ) -> Any:
     if output is None:
         return None
-    if template:
-        return output.fill(template.converters)
+    if template is not None:
+        return output.fill(template)
     return as_dict(output, cohort.stored_names(pipeline))
 
 
@@ -161,7 +161,7 @@ class Round(OpenRound):
             cohort.set_start_rounds([start_round])
         self._round.add(cohort, defer)
         if not self._follows_client and cohort.first_whole(self._pipeline) is not None:
-            self._template = Template(update)
+            self._template = template_of(update)
             self._follows_client = True
 
     def add_message(

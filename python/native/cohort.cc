@@ -62,7 +62,7 @@ void OpenClients(Cohort& cohort, const nb::list& clients, const Ids& ids, const 
     StatusOr<Model> model = Open(nb::object(clients[i]), files, cohort.state_dict);
     if (model.ok()) {
       input.model = std::move(model->checkpoint);
-      cohort.in_memory[i] = model->order != nullptr;
+      cohort.in_memory[i] = model->in_memory;
       cohort.has_files |= !cohort.in_memory[i];
     } else {
       input.model = model.status();
@@ -79,7 +79,7 @@ Cohort Gather(const nb::list& clients, const Ids& ids, const Weights& weights, n
     StatusOr<Model> model = Open(reference, files, state_dict);
     Unwrap(At(model.status(), "the reference model"));
     cohort.reference = std::move(model->checkpoint);
-    stored = model->order == nullptr;
+    stored = !model->in_memory;
   }
   OpenClients(cohort, clients, ids, weights, files);
   if (stored || cohort.has_files) {

@@ -62,10 +62,10 @@ class Walk {
       for (const TensorType& tensor : tensors_) layout.order.push_back(*type.Find(tensor.name));
       Last() = model_->layout = std::make_shared<const Layout>(std::move(layout));
     }
-    const std::shared_ptr<const Layout> layout = model_->layout;
-    model_->places.resize(layout->order.size());
-    for (size_t i = 0; i < layout->order.size(); ++i) model_->places[layout->order[i]] = i;
-    return Model{Share(std::move(model_)), {layout, &layout->order}};
+    const std::vector<int>& order = model_->layout->order;
+    model_->places.resize(order.size());
+    for (size_t i = 0; i < order.size(); ++i) model_->places[order[i]] = i;
+    return Model{Share(std::move(model_)), /*in_memory=*/true};
   }
 
  private:
@@ -128,25 +128,26 @@ int ExportBytes(PyObject* self, Py_buffer* view, int flags) {
 }
 
 // Hands one of an Output's tensors to `convert`, as a NumPy array with the name of its dtype.
-nb::object Converted(nb::handle_t<Output> self, std::string_view name, nb::handle convert) {
+nb::object Converted(nb::handle_t<Output> self, int tensor, nb::handle convert) {
   const MemoryModel& model = *nb::inst_ptr<Output>(self)->model;
-  const std::optional<int> tensor = model.type().Find(name);
-  if (!tensor) Unwrap(BadUsage("the result has no tensor '", name, "'"));
-  const TensorType& type = model.type()[*tensor];
-  return convert(NumpyView(type, self, model.Data(*tensor) - model.Data(0)), DTypeName(type.dtype));
+  const TensorType& type = model.type()[tensor];
+  return convert(NumpyView(type, self, model.Data(tensor) - model.Data(0)), DTypeName(type.dtype));
 }
 
 nb::dict Arrays(nb::handle_t<Output> self, nb::handle convert) {
+  const ValueType& type = nb::inst_ptr<Output>(self)->model->type();
   nb::dict arrays;
-  for (const TensorType& type : nb::inst_ptr<Output>(self)->model->type().tensors()) {
-    arrays[Text(type.name)] = Converted(self, type.name, convert);
+  for (int tensor = 0; tensor < type.size(); ++tensor) {
+    arrays[Text(type[tensor].name)] = Converted(self, tensor, convert);
   }
   return arrays;
 }
 
 nb::object Fill(nb::handle_t<Output> self, nb::handle converters) {
-  const auto leaf = [&](nb::handle convert, std::string_view name) {
-    return Converted(self, name, convert);
+  const auto leaf = [&](nb::handle convert, std::string_view name) -> StatusOr<nb::object> {
+    const std::optional<int> tensor = nb::inst_ptr<Output>(self)->model->type().Find(name);
+    if (!tensor) return BadUsage("the result has no tensor '", name, "'");
+    return Converted(self, *tensor, convert);
   };
   return Unwrap(Nesting(leaf, /*rebuilds=*/true).Walk(converters));
 }
@@ -181,7 +182,7 @@ StatusOr<Model> Model::Open(nb::handle source, ModelReader& reader) {
   nb::gil_scoped_release released;
   const StatusOr<StoredModelPtr> stored = reader.Open(path);
   if (!stored.ok()) return At(stored.status(), path);
-  return Model{*stored, nullptr};
+  return Model{*stored};
 }
 
 }  // namespace aggrex::python

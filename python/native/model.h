@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "core/checkpoint.h"
 #include "core/format.h"
@@ -17,8 +16,7 @@ struct Model {
   static StatusOr<Model> Open(nb::handle source, ModelReader& reader);
 
   CheckpointPtr checkpoint;
-  // For a nesting: the number of each array's tensor, in the order of a depth-first walk.
-  std::shared_ptr<const std::vector<int>> order;
+  bool in_memory = false;  // It is a nesting.
 };
 
 // New tensors, which Python gets without a copy.
