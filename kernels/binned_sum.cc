@@ -201,6 +201,9 @@ class NarrowSweep {
     const auto floor = floor_of(top), ceiling = floor_of(top + 1);
     const DoubleVec first = Rounder(hn::Set(longs, top));
     for (; i + lanes <= size; i += lanes) {
+      __builtin_prefetch(bins[0] + i + kPrefetchVectors * lanes);
+      __builtin_prefetch(bins[1] + i + kPrefetchVectors * lanes);
+      __builtin_prefetch(heads + i + kPrefetchVectors * lanes);
       IntVec signs;
       const auto largest = Largest<kEmpty>(i, lanes, signs);
       const auto head = kEmpty ? hn::Set(ints, top | ~kTopMask) : hn::Load(ints, heads + i);

@@ -66,12 +66,15 @@ size_t FindFullExponent(View in, Bits exponent, Use use) {
     return hn::And(bits, mask);
   };
   size_t i = 0;
-  // Fewer instructions to a line let the processor wait for more lines at once.
-  for (; i + 4 * lanes <= size; i += 4 * lanes) {
-    HWY_UNROLL(4)
-    for (size_t v = 0; v < 4; ++v) largest = hn::Max(largest, exponents(i + v * lanes, lanes));
+  constexpr size_t kLine = 64 / sizeof(Bits);
+  const size_t part = size / (kStreams * kLine) * kLine;
+  for (; i < part; i += kLine) {
+    HWY_UNROLL(16)
+    for (size_t v = 0; v < kStreams * kLine; v += lanes) {
+      largest = hn::Max(largest, exponents(v / kLine * part + i + v % kLine, lanes));
+    }
   }
-  for (; i < size; i += lanes) largest = hn::Max(largest, exponents(i, size - i));
+  for (i *= kStreams; i < size; i += lanes) largest = hn::Max(largest, exponents(i, size - i));
   if (hn::AllFalse(d, hn::Eq(largest, mask))) return size;
   return std::find_if(data, data + size, [&](Bits bits) { return (bits & exponent) == exponent; }) -
          data;

@@ -21,6 +21,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 #undef AGGREX_BODY
 #define AGGREX_BODY HWY_ATTR __attribute__((always_inline))
 
+// One array is read in this many parts side by side, which the processor fetches faster.
+inline constexpr size_t kStreams = 4;
+
 // Loads `count` elements, at most a vector, as the lanes of `d`; missing lanes are zero.
 template <class D, typename T>
 HWY_INLINE hn::Vec<D> LoadAs(D d, const T* from, size_t count) {

@@ -14,7 +14,6 @@ namespace aggrex::kernels::HWY_NAMESPACE {
 
 // Sums run in this many interleaved lanes whatever the vector width, which fixes their bits.
 constexpr size_t kSumLanes = 16;
-constexpr size_t kStreams = 2;
 
 template <typename T>
 BlockNorms Measure(const T* data, size_t size, double factor) {
@@ -41,10 +40,9 @@ BlockNorms Measure(const T* data, size_t size, double factor) {
     }
   };
   size_t i = 0;
-  // The processor fetches several streams faster than one.
   const size_t part = size / (kStreams * kSumLanes) * kSumLanes;
   for (; i < part; i += kSumLanes) {
-    HWY_UNROLL(2)
+    HWY_UNROLL(4)
     for (size_t stream = 0; stream < kStreams; ++stream) step(stream * part + i, kSumLanes);
   }
   for (i *= kStreams; i + kSumLanes <= size; i += kSumLanes) step(i, kSumLanes);

@@ -117,6 +117,16 @@ void Blend(const Block& block, Cohort cohort, std::span<const double> weights,
 }
 
 Plan BlendPlan(std::vector<double> weights, Figures figures) {
+  const auto counts = [](double weight) { return weight != 0; };
+  if (std::ranges::count_if(weights, counts) == 1) {
+    const size_t only = std::ranges::find_if(weights, counts) - weights.begin();
+    return {[only](const Block& block, Cohort cohort, std::span<double> out, Arena& scratch) {
+              if (kernels::ToDouble(cohort[only].Read(block, scratch), out.data())) return;
+              RejectNonFinite(block, cohort, scratch);
+              std::ranges::fill(out, 0);
+            },
+            std::move(figures)};
+  }
   return {[weights = std::move(weights)](const Block& block, Cohort cohort, std::span<double> out,
                                          Arena& scratch) {
             Blend(block, cohort, weights, out, scratch);

@@ -76,43 +76,48 @@ HWY_INLINE void SumLines(const T (*lines)[kLine<T>], T* out) {
   }
 }
 
+template <typename T>
+HWY_INLINE Tile<T> SumLines(const T (&lines)[kGroup][kGroup][kLine<T>]) {
+  Tile<T> tile;
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < kGroup; ++i) SumLines(lines[i], tile[i].data());
+  return tile;
+}
+
 // The products of one chunk of all rows, in T.
 template <typename T>
 class Chunk {
   using D = hn::ScalableTag<T>;
   using V = hn::Vec<D>;
   static constexpr size_t kPart = kChunkLines * kGroup, kPanel = kLineVectors * kPart;
+  static constexpr size_t kColumns = HWY_REGISTERS >= 32 ? 4 : 2;
+  // The lines that are filled, and the vectors that are multiplied, for each prefetch. The more
+  // trips there are over each line, the fewer prefetches each makes.
+  static constexpr size_t kPace = 4 * kLineVectors, kStride = kPace * kGroup * (kGroup / kColumns);
 
  public:
   Chunk(std::span<const View> rows, size_t at, size_t size, std::byte* workspace)
       : rows_(rows),
         at_(at),
         size_(size),
+        length_(hwy::RoundUpTo(hwy::DivCeil(size, kLine<T>) * kGroup, kStride)),
         groups_(hwy::DivCeil(rows.size(), kGroup)),
         panels_(reinterpret_cast<V*>(workspace)),
         diagonal_(reinterpret_cast<Tile<T>*>(panels_ + groups_ * kPanel)) {
     const size_t width = Width(rows[0].dtype);
-    ahead_ = Lookahead(rows, (at + size) * width, hwy::RoundUpTo(size * width, Lookahead::kStep));
+    ahead_ = Lookahead(rows, (at + size) * width, hwy::RoundUpTo(size * width, Lookahead::kLine));
   }
 
   // Fills the panels, and multiplies each by itself. Returns false if float32 will not do, since a
   // square is not finite or would lose digits below its range.
   bool Centre(const T* centre) {
     for (size_t group = 0; group < groups_; ++group) {
-      bool moved[kGroup];
-      for (size_t k = 0; k < kGroup; ++k) {
-        const View& row = rows_[std::min(group * kGroup + k, rows_.size() - 1)];
-        moved[k] = VisitFloats(row, [&](const auto* values) HWY_ATTR {
-          if constexpr (sizeof(*values) <= sizeof(T)) {
-            return Subtract(values + at_, centre, panels_ + group * kPanel + k);
-          }
-          return true;
-        });
-      }
-      diagonal_[group] = Multiply<true>(group, group);
+      VisitFloats(rows_[0], [&]<typename Stored>(const Stored*) HWY_ATTR {
+        if constexpr (sizeof(Stored) <= sizeof(T)) Fill<Stored>(group, centre);
+      });
       for (size_t k = 0; sizeof(T) == 4 && k < kGroup; ++k) {
         const T square = diagonal_[group][k][k];
-        if (moved[k] && !(square > 0x1p-70 && square < 0x1p120)) return false;
+        if (!(square > 0x1p-70 && square < 0x1p120) && !AtCentre(group, k)) return false;
       }
     }
     return true;
@@ -141,8 +146,11 @@ class Chunk {
     for (size_t resident = 0; resident < groups_; resident += kResidentPanels) {
       for (size_t a = resident; a < groups_; ++a) {
         for (size_t b = resident; b < std::min(a + 1, resident + kResidentPanels); ++b) {
-          const Tile<T> tile = a == b ? diagonal_[a] : Multiply<false>(a, b);
-          for (size_t i = a * kGroup; i < std::min(n, (a + 1) * kGroup); ++i) {
+          const size_t end = std::min(n, (a + 1) * kGroup);
+          for (size_t i = a * kGroup; i < end; ++i)
+            __builtin_prefetch(gram + PairIndex(i, b * kGroup));
+          const Tile<T> tile = a == b ? diagonal_[a] : Multiply(a, b);
+          for (size_t i = a * kGroup; i < end; ++i) {
             double* const to = gram + PairIndex(i, b * kGroup);
             const T* const from = tile[i % kGroup].data();
             if (a == b) {
@@ -157,55 +165,88 @@ class Chunk {
   }
 
  private:
-  // Writes a row less the centre into a panel. Returns whether the two differ.
+  // Writes a group's rows less the centre into its panel, and their products into the lower
+  // triangle of its diagonal tile.
   template <typename Stored>
-  HWY_INLINE bool Subtract(const Stored* row, const T* centre, V* to) const {
+  HWY_NOINLINE void Fill(size_t group, const T* centre) {
     const D d;
-    const size_t size = size_;
-    V bits = hn::Zero(d);
-    const auto line = [&](const Stored* from, size_t at) AGGREX_BODY {
-      HWY_UNROLL(4)
-      for (size_t part = 0; part < kLineVectors; ++part) {
-        const size_t lane = part * hn::Lanes(d);
-        V offset = hn::Sub(LoadAs(d, from + lane), hn::LoadU(d, centre + at + lane));
-        if constexpr (sizeof(Stored) == 8) {
-          offset = hn::Clamp(offset, hn::Set(d, -kFarthest), hn::Set(d, kFarthest));
+    const size_t size = size_, whole = size / kLine<T> * kLine<T>;
+    const Stored* rows[kGroup];
+    const Stored* tails[kGroup] = {};
+    Padded<Stored, kLine<T>> padded[kGroup];
+    for (size_t k = 0; k < kGroup; ++k) {
+      rows[k] = rows_[std::min(group * kGroup + k, rows_.size() - 1)].template as<Stored>() + at_;
+      if (whole < size) tails[k] = padded[k].Read(rows[k] + whole, size - whole);
+    }
+    Lookahead ahead = ahead_;
+    alignas(64) T lanes[kGroup][kGroup][kLine<T>];
+    for (size_t part = 0; part < kLineVectors; ++part) {
+      const size_t lane = part * hn::Lanes(d);
+      V* to = panels_ + group * kPanel + part * kPart;
+      V* const end = to + length_;
+      V sums[kGroup * kGroup];
+      HWY_UNROLL(16)
+      for (V& sum : sums) sum = hn::Zero(d);
+      const auto line = [&](const Stored* const* from, size_t i, size_t at) AGGREX_BODY {
+        const V middle = hn::LoadU(d, centre + at);
+        V offsets[kGroup];
+        HWY_UNROLL(4)
+        for (size_t k = 0; k < kGroup; ++k) {
+          offsets[k] = hn::Sub(LoadAs(d, from[k] + i), middle);
+          if constexpr (sizeof(Stored) == 8) {
+            offsets[k] = hn::Clamp(offsets[k], hn::Set(d, -kFarthest), hn::Set(d, kFarthest));
+          }
+          *to++ = offsets[k];
+          HWY_UNROLL(4)
+          for (size_t j = 0; j <= k; ++j) {
+            sums[k * kGroup + j] = Fused(d, offsets[k], offsets[j], sums[k * kGroup + j]);
+          }
         }
-        bits = hn::Or(bits, offset);
-        to[part * kPart] = offset;
+      };
+      for (size_t at = lane; at < whole; at += kLine<T>) {
+        if (at / kLine<T> % kPace == 0) ahead.Fetch();
+        line(rows, at, at);
       }
-    };
-    size_t at = 0;
-    for (; at + kLine<T> <= size; at += kLine<T>, to += kGroup) line(row + at, at);
-    if (Padded<Stored, kLine<T>> padded; at < size) line(padded.Read(row + at, size - at), at);
-    return !hn::AllTrue(d, hn::Eq(bits, hn::Zero(d)));
+      if (whole < size) line(tails, lane, whole + lane);
+      HWY_UNROLL(16)
+      for (size_t k = 0; k < kGroup * kGroup; ++k) {
+        hn::Store(sums[k], d, lanes[k / kGroup][k % kGroup] + lane);
+      }
+      while (to != end) *to++ = hn::Zero(d);
+    }
+    ahead_ = ahead;
+    diagonal_[group] = SumLines(lanes);
   }
 
-  // With kDiagonal the panels are the same, and only the lower triangle is filled.
-  template <bool kDiagonal>
+  bool AtCentre(size_t group, size_t row) const {
+    V bits = hn::Zero(D());
+    for (size_t part = 0; part < kLineVectors; ++part) {
+      const V* const offsets = panels_ + group * kPanel + part * kPart;
+      for (size_t at = row; at < length_; at += kGroup) bits = hn::Or(bits, offsets[at]);
+    }
+    return hn::AllTrue(D(), hn::Eq(bits, hn::Zero(D())));
+  }
+
   HWY_INLINE Tile<T> Multiply(size_t a, size_t b) {
-    constexpr size_t kColumns = kDiagonal || HWY_REGISTERS >= 32 ? 4 : 2;
-    // The more trips there are over each line, the fewer prefetches each makes.
-    constexpr size_t kPace = 4 * kGroup * kLineVectors * (kGroup / kColumns);
     const D d;
-    const size_t end = hwy::DivCeil(size_, kLine<T>) * kGroup;
+    const size_t length = length_;
     Lookahead ahead = ahead_;
     alignas(64) T lanes[kGroup][kGroup][kLine<T>];
     for (size_t part = 0; part < kLineVectors; ++part) {
       for (size_t column = 0; column < kGroup; column += kColumns) {
-        const V* const rows = panels_ + a * kPanel + part * kPart;
-        const V* const columns = kDiagonal ? rows : panels_ + b * kPanel + part * kPart + column;
+        const V* rows = panels_ + a * kPanel + part * kPart;
+        const V* columns = panels_ + b * kPanel + part * kPart + column;
         V sums[kGroup * kColumns];
         HWY_UNROLL(16)
         for (V& sum : sums) sum = hn::Zero(d);
-        for (size_t at = 0; at < end;) {
+        for (const V* const end = rows + length; rows != end; rows += kStride, columns += kStride) {
           ahead.Fetch();
-          for (const size_t stop = std::min(end, at + kPace); at != stop; at += kGroup) {
+          HWY_UNROLL(16)
+          for (size_t at = 0; at < kStride; at += kGroup) {
             V left = hn::Zero(d);
             HWY_UNROLL(16)
             for (size_t k = 0; k < kGroup * kColumns; ++k) {
               if (k % kColumns == 0) left = InRegister(rows[at + k / kColumns]);
-              if (kDiagonal && k % kColumns > k / kColumns) continue;
               sums[k] = Fused(d, left, columns[at + k % kColumns], sums[k]);
             }
           }
@@ -217,15 +258,13 @@ class Chunk {
       }
     }
     ahead_ = ahead;
-    Tile<T> tile;
-    HWY_UNROLL(4)
-    for (size_t i = 0; i < kGroup; ++i) SumLines(lanes[i], tile[i].data());
-    return tile;
+    return SumLines(lanes);
   }
 
   std::span<const View> rows_;
   size_t at_;
   size_t size_;
+  size_t length_;  // The vectors in use of each part of a panel.
   size_t groups_;
   V* panels_;
   Tile<T>* diagonal_;

@@ -14,28 +14,37 @@
 #include <utility>
 
 #include "hwy/highway.h"
+#include "kernels/lanes-inl.h"
 #include "kernels/robust/lookahead.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace aggrex::kernels::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr size_t kRun = 16;
 
 // Comparators over at most 32 registers. Each leaves the lower value at its first index.
 struct Network {
+  // Whether a step from `begin` up to `end` compares `index`.
+  constexpr bool Uses(size_t index, size_t begin, size_t end) const {
+    return std::any_of(pairs.begin() + begin, pairs.begin() + end,
+                       [&](auto pair) { return pair.first == index || pair.second == index; });
+  }
+
   std::array<std::pair<size_t, size_t>, 191> pairs;
   size_t size = 0;
 };
 
+// Each merge comes as soon as its two runs are sorted, so that few registers are live.
 constexpr Network OddEvenSort(size_t n) {
   Network network;
-  for (size_t run = 1; run < n; run *= 2) {
-    for (size_t gap = run; gap > 0; gap /= 2) {
-      for (size_t i = gap % run; i + gap < n; ++i) {
-        const bool leads = (i - gap % run) / gap % 2 == 0;
-        if (leads && i / (2 * run) == (i + gap) / (2 * run)) {
-          network.pairs[network.size++] = {i, i + gap};
+  for (size_t end = 2; end <= n; end += 2) {
+    for (size_t run = 1; end % (2 * run) == 0; run *= 2) {
+      const size_t start = end - 2 * run;
+      for (size_t gap = run; gap > 0; gap /= 2) {
+        for (size_t i = gap % run; i + gap < 2 * run; ++i) {
+          if ((i - gap % run) / gap % 2 == 0) {
+            network.pairs[network.size++] = {start + i, start + i + gap};
+          }
         }
       }
     }
@@ -55,61 +64,70 @@ constexpr Network BitonicMerge(size_t n, bool mirrored) {
   return network;
 }
 
-template <class V>
-HWY_INLINE void Order(V& low, V& high) {
-  const V least = hn::Min(low, high);
-  high = hn::Max(low, high);
-  low = least;
+// A vector is loaded for its first comparator, and stored after its last.
+template <Network kNetwork, size_t kStep, class V, class Load, class Store>
+HWY_INLINE void Compare(V* v, Load load, Store store) {
+  constexpr size_t kLow = kNetwork.pairs[kStep].first, kHigh = kNetwork.pairs[kStep].second;
+  if constexpr (!kNetwork.Uses(kLow, 0, kStep)) v[kLow] = load(kLow);
+  if constexpr (!kNetwork.Uses(kHigh, 0, kStep)) v[kHigh] = load(kHigh);
+  const V least = hn::Min(v[kLow], v[kHigh]);
+  v[kHigh] = hn::Max(v[kLow], v[kHigh]);
+  v[kLow] = least;
+  if constexpr (!kNetwork.Uses(kLow, kStep + 1, kNetwork.size)) store(kLow, v[kLow]);
+  if constexpr (!kNetwork.Uses(kHigh, kStep + 1, kNetwork.size)) store(kHigh, v[kHigh]);
 }
 
-template <Network kNetwork, size_t kFetches, class V, size_t... kStep>
-HWY_INLINE void Compare(V* v, Lookahead& ahead, std::index_sequence<kStep...>) {
-  ((kStep * kFetches % kNetwork.size < kFetches ? ahead.Fetch() : void(),
-    Order(v[kNetwork.pairs[kStep].first], v[kNetwork.pairs[kStep].second])),
-   ...);
-}
-
-// Runs a network over the vectors in[0], in[stride]..., the upper half of them `shift` further on,
-// with kFetches prefetches spread among its comparators.
-template <size_t kSize, Network kNetwork, size_t kFetches, class V>
-HWY_INLINE void Apply(const V* in, V* out, Lookahead& ahead, size_t stride = 1,
-                      ptrdiff_t shift = 0) {
+// Runs a network over load(0), load(1)... The results go to out[0], out[stride]..., the upper half
+// of them `shift` further on. kFetches prefetches are spread among the comparators.
+template <size_t kSize, Network kNetwork, size_t kFetches = 0, class V, class Load>
+HWY_INLINE void Run(Load load, V* out, size_t stride = 1, ptrdiff_t shift = 0,
+                    Lookahead* ahead = nullptr) {
   V v[kSize];
-  HWY_UNROLL(32)
-  for (size_t i = 0; i < kSize; ++i) v[i] = in[i * stride + (i < kSize / 2 ? 0 : shift)];
-  Compare<kNetwork, kFetches>(v, ahead, std::make_index_sequence<kNetwork.size>());
-  HWY_UNROLL(32)
-  for (size_t i = 0; i < kSize; ++i) out[i * stride + (i < kSize / 2 ? 0 : shift)] = v[i];
+  const auto store = [=](size_t i, V result)
+                         AGGREX_BODY { out[i * stride + (i < kSize / 2 ? 0 : shift)] = result; };
+  [&]<size_t... kStep>(std::index_sequence<kStep...>) AGGREX_BODY {
+    ((kStep * kFetches % kNetwork.size < kFetches ? ahead->Fetch() : void(),
+      Compare<kNetwork, kStep>(v, load, store)),
+     ...);
+  }(std::make_index_sequence<kNetwork.size>());
+}
+
+// The same in place.
+template <size_t kSize, Network kNetwork, class V>
+HWY_INLINE void Apply(V* v, size_t stride = 1, ptrdiff_t shift = 0) {
+  const auto load = [=](size_t i)
+                        AGGREX_BODY { return v[i * stride + (i < kSize / 2 ? 0 : shift)]; };
+  Run<kSize, kNetwork>(load, v, stride, shift);
 }
 
 // The first levels of a merge of two ascending halves, which leave bitonic parts of `part` vectors.
 template <size_t kParts, class V>
-HWY_INLINE void Split(V* v, ptrdiff_t part, Lookahead& ahead) {
+HWY_INLINE void Split(V* v, ptrdiff_t part) {
   HWY_UNROLL(4)
   for (ptrdiff_t i = 0; i < part; ++i) {
-    Apply<kParts, BitonicMerge(kParts, true), 0>(v + i, v + i, ahead, part, part - 1 - 2 * i);
+    Apply<kParts, BitonicMerge(kParts, true)>(v + i, part, part - 1 - 2 * i);
   }
 }
 
 template <class V>
-HWY_INLINE void Split(V* v, size_t size, size_t part, Lookahead& ahead) {
-  if (size == 2 * part) return Split<2>(v, part, ahead);
-  if (size == 4 * part) return Split<4>(v, part, ahead);
-  if (size == 8 * part) return Split<8>(v, part, ahead);
-  Split<16>(v, part, ahead);
+HWY_INLINE void Split(V* v, size_t size, size_t part) {
+  if (size == 2 * part) return Split<2>(v, part);
+  if (size == 4 * part) return Split<4>(v, part);
+  if (size == 8 * part) return Split<8>(v, part);
+  Split<16>(v, part);
 }
 
 // Splits a merge of more than kRun * kRun vectors down to parts of kRun.
 template <class V>
-HWY_NOINLINE void SplitLong(V* v, size_t size, size_t used, Lookahead ahead) {
+HWY_NOINLINE void SplitLong(V* v, size_t size, size_t used) {
   size_t part = kRun;
   while (part * kRun < size) part *= kRun;
-  Split(v, size, part, ahead);
+  Split(v, size, part);
   for (; part > kRun; part /= kRun) {
     const size_t stride = part / kRun;
     for (size_t start = 0; start < used; start += part) {
       for (size_t i = start; i < start + stride; ++i) {
-        Apply<kRun, BitonicMerge(kRun, false), 0>(v + i, v + i, ahead, stride);
+        Apply<kRun, BitonicMerge(kRun, false)>(v + i, stride);
       }
     }
   }
@@ -117,14 +135,24 @@ HWY_NOINLINE void SplitLong(V* v, size_t size, size_t used, Lookahead ahead) {
 
 // Merges the ascending halves of v[0, size), where all from v[used] on is padding.
 template <class V>
-HWY_INLINE void Merge(V* v, size_t size, size_t used, Lookahead& ahead) {
-  if (size <= kRun * kRun) {
-    Split(v, size, kRun, ahead);  // A constant stride leaves no address to compute.
+HWY_INLINE void Merge(V* v, size_t size, size_t used) {
+  size_t i = 0;
+  if (size == 2 * kRun) {
+    // The lower part is sorted as it is split off.
+    const auto lower = [=](size_t k) AGGREX_BODY {
+      const V a = v[k], b = v[2 * kRun - 1 - k];
+      v[2 * kRun - 1 - k] = hn::Max(a, b);
+      return hn::Min(a, b);
+    };
+    Run<kRun, BitonicMerge(kRun, false)>(lower, v);
+    i = kRun;
+  } else if (size <= kRun * kRun) {
+    Split(v, size, kRun);  // A constant stride leaves no address to compute.
   } else {
-    SplitLong(v, size, used, ahead);
+    SplitLong(v, size, used);
   }
-  for (size_t i = 0; i < used; i += kRun) {
-    Apply<kRun, BitonicMerge(kRun, false), 1>(v + i, v + i, ahead);
+  for (; i < used; i += kRun) {
+    Apply<kRun, BitonicMerge(kRun, false)>(v + i);
   }
 }
 
@@ -133,38 +161,24 @@ constexpr size_t PaddedRows(size_t n) { return std::bit_ceil(std::max<size_t>(n,
 // So many vectors are sorted by one network.
 inline constexpr size_t kFirst = HWY_REGISTERS >= 32 ? 32 : kRun;
 
-// Sorts in[0, n) into `out`, in ascending runs of `longest`, which is a power of two from kFirst
-// on. From n up to PaddedRows(n), both hold the largest value.
-template <class V>
-HWY_INLINE void SortLanes(const V* in, V* out, size_t n, size_t longest, Lookahead& ahead) {
+// Sorts in[0, kSize) into `out`. kSize is a power of two up to kFirst.
+template <size_t kSize, class V>
+HWY_INLINE void SortRun(const V* in, V* out, Lookahead& ahead) {
   // Prefetches keep pace with the bytes that are sorted. Any faster, and they come in bursts.
-  constexpr auto kPace = [](size_t vectors) {
-    return std::max<size_t>(vectors * sizeof(V) / Lookahead::kStep, 1);
-  };
-  if (n <= 4) return Apply<4, OddEvenSort(4), kPace(4)>(in, out, ahead);
-  if (n <= 8) return Apply<8, OddEvenSort(8), kPace(8)>(in, out, ahead);
-  if (n <= kRun) return Apply<kRun, OddEvenSort(kRun), kPace(kRun)>(in, out, ahead);
-  // With runs of 16 there is always a later step, which takes half of the prefetches.
-  for (size_t i = 0; i < n; i += kFirst) {
-    Apply<kFirst, OddEvenSort(kFirst), kPace(kFirst == kRun ? kRun / 2 : kFirst)>(in + i, out + i,
-                                                                                  ahead);
-  }
-  for (size_t sorted = kFirst; sorted < std::min(n, longest); sorted *= 2) {
-    for (size_t i = 0; i + sorted < n; i += 2 * sorted) {
-      Merge(out + i, 2 * sorted, std::min(2 * sorted, n - i), ahead);
-    }
-  }
+  constexpr size_t kFetches = std::max<size_t>(kSize * sizeof(V) / Lookahead::kStep, 1);
+  const auto load = [=](size_t i) AGGREX_BODY { return in[i]; };
+  Run<kSize, OddEvenSort(kSize), kFetches>(load, out, 1, 0, &ahead);
 }
 
-// What a merge of the ascending runs a[0, size) and b[0, size) would leave at `rank`.
+// Merges the ascending runs of kFirst in v[0, n) into runs of `longest`, which is a power of two.
+// From n up to PaddedRows(n), `v` holds the largest value.
 template <class V>
-HWY_INLINE V AtRank(const V* a, const V* b, size_t size, size_t rank, Lookahead& ahead) {
-  ahead.Fetch();
-  const size_t first = rank < size ? 0 : rank - size + 1;
-  V found = rank < size ? hn::Min(a[0], b[rank]) : hn::Max(a[first - 1], b[first - 1]);
-  HWY_UNROLL(4)
-  for (size_t i = first; i <= rank - first; ++i) found = hn::Max(found, hn::Min(a[i], b[rank - i]));
-  return found;
+HWY_NOINLINE void MergeRuns(V* v, size_t n, size_t longest) {
+  for (size_t sorted = kFirst; sorted < std::min(n, longest); sorted *= 2) {
+    for (size_t i = 0; i + sorted < n; i += 2 * sorted) {
+      Merge(v + i, 2 * sorted, std::min(2 * sorted, n - i));
+    }
+  }
 }
 
 }  // namespace aggrex::kernels::HWY_NAMESPACE

@@ -98,26 +98,21 @@ class Selector {
   bool Run(Key infinity, double* out, int64_t* outside) {
     const size_t n = rows_.size(), size = rows_[0].size;
     for (size_t slab = 0; slab < 2 * kSlabs; ++slab) {
-      for (size_t i = n; i < slab_; ++i) {
-        tile_[slab * slab_ + i] = hn::Set(D(), hwy::HighestValue<Key>());
-      }
+      for (size_t i = n; i < slab_; ++i) tile_[slab * slab_ + i] = Highest();
     }
     // Within a stretch, a row's count cannot overflow 16 bits.
     constexpr size_t kStretch = 16384;
     const size_t reach =
         std::clamp<size_t>(std::bit_floor(kAheadBytes / n), Lookahead::kStep, 4096);
-    Lookahead ahead;
     V largest = hn::Zero(D());
     for (size_t start = 0; start < size; start += kStretch) {
-      for (size_t i = 0; i < n; ++i) counts_[i] = hn::Zero(D());
+      for (size_t i = 0; i < slab_; ++i) counts_[i] = hn::Zero(D());
       for (size_t at = start; at < std::min(size, start + kStretch); at += kTile) {
-        const size_t count = std::min(kTile, size - at);
+        const size_t count = std::min(kTile, size - at), offset = at * sizeof(Key);
         double ragged[kTile];
-        if (const size_t offset = at * sizeof(Key); (offset & (reach - 1)) == 0) {
-          ahead = Lookahead(rows_, offset + reach, reach);
-        }
+        if ((offset & (reach - 1)) == 0) ahead_ = Lookahead(rows_, offset + reach, reach);
         Fetch(at, count);
-        largest = hn::Max(largest, Select(count == kTile ? out + at : ragged, outside, ahead));
+        largest = hn::Max(largest, Select(count == kTile ? out + at : ragged, outside));
         if (count < kTile) std::copy_n(ragged, count, out + at);
       }
       for (size_t i = 0; outside && i < n; ++i) outside[i] += hn::ReduceSum(D(), counts_[i]);
@@ -126,54 +121,80 @@ class Selector {
   }
 
  private:
-  // Between sign-and-magnitude and two's complement, either way.
-  static HWY_INLINE V Recode(V bits) {
-    return hn::IfNegativeThenElse(bits, hn::Sub(hn::Set(D(), hwy::LowestValue<Key>()), bits), bits);
+  static HWY_INLINE V Highest() { return hn::Set(D(), hwy::HighestValue<Key>()); }
+
+  // From sign-and-magnitude to two's complement, and back.
+  static HWY_INLINE V KeyOf(V bits) {
+    return hn::IfNegativeThenNegOrUndefIfZero(bits, hn::And(bits, Highest()));
+  }
+  static HWY_INLINE V BitsOf(V key) {
+    return hn::IfNegativeThenElse(key, hn::Sub(hn::SignBit(D()), key), key);
   }
 
   // Fills the tile with keys, and with zeros past `count` coordinates.
-  HWY_INLINE void Fetch(size_t at, size_t count) {
+  HWY_NOINLINE void Fetch(size_t at, size_t count) {
     V* to = tile_;
     const size_t stride = slab_;
-    for (const View& row : rows_) {
-      Padded<Key, kTile> padded;
-      const Key* from = padded.Read(row.as<Key>() + at, count);
-      HWY_UNROLL(8)
+    const auto fetch = [&](const Key* from) AGGREX_BODY {
+      HWY_UNROLL(4)
       for (size_t slab = 0; slab < kSlabs; ++slab) {
-        to[slab * stride] = Recode(hn::LoadU(D(), from + slab * kLanes));
+        to[slab * stride] = KeyOf(hn::LoadU(D(), from + slab * kLanes));
       }
       ++to;
+    };
+    if (count == kTile) {
+      for (const View& row : rows_) fetch(row.as<Key>() + at);
+      return;
     }
+    Padded<Key, kTile> padded;
+    for (const View& row : rows_) fetch(padded.Read(row.as<Key>() + at, count));
   }
 
-  // Sorts and averages the tile, and returns its largest magnitudes.
-  HWY_INLINE V Select(double* out, bool count_outside, Lookahead& ahead) {
+  // Only the first step prefetches, so that the queue of cache misses is empty for the next Fetch.
+  template <size_t kSize>
+  HWY_NOINLINE void SortRuns(size_t run) {
     const size_t n = rows_.size(), stride = slab_;
-    const Ranks ranks = ranks_;
-    const size_t last = ranks.first + ranks.count - 1;
-    // A median can be read off two sorted halves, without the last merge.
-    const bool halves = n > kFirst && ranks.count <= 2 && ranks.nearest == 0;
-    const size_t run = PaddedRows(n) / (halves ? 2 : 1);
-    V largest = hn::Zero(D()), low[kSlabs], high[kSlabs];
-    for (size_t slab = 0; slab < kSlabs; ++slab) {
-      V* const sorted = sorted_ + slab * stride;
-      SortLanes(tile_ + slab * stride, sorted, n, run, ahead);
-      largest = hn::Max(largest, hn::Max(sorted[n - 1], hn::Neg(sorted[0])));
-      if (halves) {
-        largest = hn::Max(largest, hn::Max(sorted[run - 1], hn::Neg(sorted[run])));
-        low[slab] = AtRank(sorted, sorted + run, run, ranks.first, ahead);
-        sorted[last] =
-            ranks.count == 1 ? low[slab] : AtRank(sorted, sorted + run, run, last, ahead);
-        sorted[ranks.first] = low[slab];
+    Lookahead ahead = ahead_;
+    for (V *slab = tile_, *const end = sorted_; slab != end; slab += stride) {
+      for (V* keys = slab; keys < slab + n; keys += kSize) {
+        SortRun<kSize>(keys, keys + kSlabs * stride, ahead);
       }
-      low[slab] = sorted[ranks.first];
-      high[slab] = sorted[last];
+      if (run > kSize) MergeRuns(slab + kSlabs * stride, n, run);
     }
-    for (size_t i = ranks.nearest ? 0 : ranks.first; i < (ranks.nearest ? n : last + 1); ++i) {
-      V* const rank = sorted_ + i;
-      HWY_UNROLL(8)
-      for (size_t slab = 0; slab < kSlabs; ++slab)
-        rank[slab * stride] = Recode(rank[slab * stride]);
+    ahead_ = ahead;
+  }
+
+  // Sorts each slab of the tile into ascending runs of `run` vectors.
+  HWY_INLINE void Sort(size_t run) {
+    if (rows_.size() <= 4) return SortRuns<4>(run);
+    if (rows_.size() <= 8) return SortRuns<8>(run);
+    if (rows_.size() <= kRun) return SortRuns<kRun>(run);
+    SortRuns<kFirst>(run);
+  }
+
+  // Sorts and averages the tile. Returns its largest magnitudes.
+  HWY_INLINE V Select(double* out, bool count_outside) {
+    const size_t n = rows_.size(), stride = slab_, half = PaddedRows(n) / 2;
+    const Ranks ranks = ranks_;
+    // A median can be read off two sorted halves, without the last merge.
+    const bool halves = n > kFirst && ranks.count <= 2 && ranks.first < half && ranks.nearest == 0;
+    const size_t run = halves ? half : 2 * half;
+    Sort(run);
+    V largest = hn::Zero(D());
+    for (size_t first = 0; first < n; first += run) {
+      const V *least = sorted_ + first, *most = sorted_ + std::min(n, first + run) - 1;
+      HWY_UNROLL(4)
+      for (size_t slab = 0; slab < kSlabs; ++slab) {
+        largest = hn::Max(largest, hn::Max(most[slab * stride], hn::Neg(least[slab * stride])));
+      }
+    }
+    if (halves) MergeAtRanks(half);
+    if (count_outside) CountOutside();
+    const size_t first = ranks.nearest ? 0 : ranks.first, count = ranks.nearest ? n : ranks.count;
+    for (size_t slab = 0; slab < kSlabs; ++slab) {
+      V* const keys = sorted_ + slab * stride + first;
+      HWY_UNROLL(2)
+      for (size_t i = 0; i < count; ++i) keys[i] = BitsOf(keys[i]);
     }
     if constexpr (sizeof(Key) > 2) {
       AverageAs<hwy::MakeFloat<Key>>(out);
@@ -182,8 +203,35 @@ class Selector {
     } else {
       AverageAs<hwy::bfloat16_t>(out);
     }
-    if (count_outside) CountOutside(low, high);
     return largest;
+  }
+
+  // Writes at the one or two ranks what a merge of the sorted halves would. Each pair of places
+  // that add up to the first rank has one value at or below it, and one above.
+  HWY_NOINLINE void MergeAtRanks(size_t half) {
+    const size_t stride = slab_, rank = ranks_.first;
+    V* const sorted = sorted_;
+    V low[kSlabs], high[kSlabs];
+    HWY_UNROLL(4)
+    for (size_t slab = 0; slab < kSlabs; ++slab) {
+      const V* const next = sorted + slab * stride + rank + 1;
+      low[slab] = hn::SignBit(D());
+      high[slab] = rank + 1 < half ? hn::Min(next[0], next[half]) : Highest();
+    }
+    const V *a = sorted, *b = sorted + half + rank;
+    for (; a <= sorted + rank; ++a, --b) {
+      HWY_UNROLL(4)
+      for (size_t slab = 0; slab < kSlabs; ++slab) {
+        const V x = a[slab * stride], y = b[slab * stride];
+        low[slab] = hn::Max(low[slab], hn::Min(x, y));
+        high[slab] = hn::Min(high[slab], hn::Max(x, y));
+      }
+    }
+    HWY_UNROLL(4)
+    for (size_t slab = 0; slab < kSlabs; ++slab) {
+      sorted[slab * stride + rank] = low[slab];
+      sorted[slab * stride + rank + 1] = high[slab];
+    }
   }
 
   template <typename T>
@@ -195,24 +243,28 @@ class Selector {
   }
 
   // Keys wrap around, so that with `low` moved to the least key, one comparison finds both sides.
-  HWY_INLINE void CountOutside(const V* low, const V* high) {
+  HWY_NOINLINE void CountOutside() {
     const size_t n = rows_.size(), stride = slab_;
-    const V* const tile = tile_;
-    V* const counts = counts_;
+    const V* const low = sorted_ + ranks_.first;
     V shift[kSlabs], limit[kSlabs];
     HWY_UNROLL(4)
     for (size_t slab = 0; slab < kSlabs; ++slab) {
-      shift[slab] = hn::Sub(hn::SignBit(D()), low[slab]);
-      limit[slab] = hn::Add(high[slab], shift[slab]);
+      shift[slab] = hn::Sub(hn::SignBit(D()), low[slab * stride]);
+      limit[slab] = hn::Add(low[slab * stride + ranks_.count - 1], shift[slab]);
     }
-    for (size_t i = 0; i < n; ++i) {
-      V count = counts[i];
+    const V* keys = tile_;
+    // The rows come in fours, whose last may be padding.
+    for (V *counts = counts_, *const end = counts + n; counts < end; counts += 4, keys += 4) {
       HWY_UNROLL(4)
-      for (size_t slab = 0; slab < kSlabs; ++slab) {
-        const auto beyond = hn::Gt(hn::Add(tile[slab * stride + i], shift[slab]), limit[slab]);
-        count = hn::Sub(count, hn::VecFromMask(D(), beyond));
+      for (size_t i = 0; i < 4; ++i) {
+        V count = counts[i];
+        HWY_UNROLL(4)
+        for (size_t slab = 0; slab < kSlabs; ++slab) {
+          const auto beyond = hn::Gt(hn::Add(keys[slab * stride + i], shift[slab]), limit[slab]);
+          count = hn::Sub(count, hn::VecFromMask(D(), beyond));
+        }
+        counts[i] = count;
       }
-      counts[i] = count;
     }
   }
 
@@ -222,6 +274,7 @@ class Selector {
   V* tile_;    // kSlabs slabs of keys.
   V* sorted_;  // As many.
   V* counts_;  // A vector for each row.
+  Lookahead ahead_;
 };
 
 bool MeanOfRanksImpl(std::span<const View> rows, Ranks ranks, double* out, int64_t* outside,

@@ -105,6 +105,28 @@ TEST(MeanOfRanks, MatchesSortingForEveryShapeOfNetwork) {
   }
 }
 
+// Past 16 rows, one or two ranks of the lower half are found without the last merge.
+TEST(MeanOfRanks, FindsEverySingleRankAndPair) {
+  constexpr size_t kSize = 70;
+  for (DType dtype : kFloats) {
+    for (size_t n : {17, 31, 32, 33, 64, 70}) {
+      const Rows rows(dtype, n, kSize);
+      for (size_t count : {1, 2}) {
+        for (size_t first = 0; first + count <= n; ++first) {
+          const Numbers got = OnEveryTarget(OrderWorkspace(n), [&](std::byte* workspace) {
+            Numbers out(kSize);
+            EXPECT_TRUE(MeanOfRanks(rows.views, {first, count}, out.data(), nullptr, workspace));
+            return out;
+          });
+          for (size_t k = 0; k < kSize; k += 23) {
+            ASSERT_EQ(got[k], Mean(&rows.SortedColumn(k)[first], count)) << n << " " << first;
+          }
+        }
+      }
+    }
+  }
+}
+
 TEST(MeanOfRanks, AveragesTheValuesNearestToTheMedian) {
   for (DType dtype : kFloats) {
     const Rows rows(dtype, 14, 77);
@@ -127,13 +149,15 @@ TEST(MeanOfRanks, AveragesTheValuesNearestToTheMedian) {
 TEST(MeanOfRanks, FindsEveryNonFiniteValue) {
   for (DType dtype : kFloats) {
     for (float bad : {NAN, -NAN, INFINITY, -INFINITY}) {
-      Rows rows(dtype, 5, 131);
-      rows.Set(3, 130, bad);
-      OnEveryTarget(OrderWorkspace(5), [&](std::byte* workspace) {
-        Numbers out(131);
-        EXPECT_FALSE(MeanOfRanks(rows.views, {2}, out.data(), nullptr, workspace));
-        return Numbers(1);
-      });
+      for (auto [n, row] : {std::pair<size_t, size_t>{5, 3}, {37, 3}, {37, 36}}) {
+        Rows rows(dtype, n, 131);
+        rows.Set(row, 130, bad);
+        OnEveryTarget(OrderWorkspace(n), [&](std::byte* workspace) {
+          Numbers out(131);
+          EXPECT_FALSE(MeanOfRanks(rows.views, {n / 2}, out.data(), nullptr, workspace));
+          return Numbers(1);
+        });
+      }
     }
   }
 }
