@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/arena.h"
+#include "kernels/convert.h"
 
 namespace aggrex {
 
@@ -42,9 +43,17 @@ Status MemoryModel::Read(std::span<const Segment> segments, std::byte* out) cons
 }
 
 Status MemoryModel::Write(std::span<const Segment> segments, const std::byte* data) {
+  // A tensor of this many scalars leaves the cache before anyone reads it.
+  constexpr int64_t kCold = int64_t{1} << 19;
   for (const Segment& segment : segments) {
-    const size_t width = Width(type_[segment.tensor].dtype);
-    std::memcpy(tensors_[segment.tensor] + segment.offset * width, data, segment.size * width);
+    const TensorType& tensor = type_[segment.tensor];
+    const size_t width = Width(tensor.dtype);
+    std::byte* const to = tensors_[segment.tensor] + segment.offset * width;
+    if (tensor.size() >= kCold) {
+      kernels::CopyCold(data, segment.size * width, to);
+    } else {
+      std::memcpy(to, data, segment.size * width);
+    }
     data += segment.size * width;
   }
   return OkStatus();

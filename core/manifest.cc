@@ -1,18 +1,19 @@
 #include "core/manifest.h"
 
 #include <elf.h>
+#include <fcntl.h>
 
 #include <cstring>
-#include <fstream>
 
 #include "absl/strings/str_split.h"
+#include "core/descriptor.h"
 
 namespace aggrex {
 
 std::optional<Manifest> ReadManifest(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   auto read = [&](uint64_t offset, void* out, size_t size) {
-    return file.seekg(offset).read(static_cast<char*>(out), size).good();
+    return file.Read(offset, {static_cast<std::byte*>(out), size}).ok();
   };
   auto text_of = [&](const Elf64_Shdr& section) {
     std::string text(std::min<uint64_t>(section.sh_size, 1 << 16), 0);

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -54,4 +54,15 @@ cc_library(
     hdrs = ["norms.h"],
     linkstatic = True,
     deps = [":lanes"],
+)
+
+cc_test(
+    name = "kernels_test",
+    size = "small",
+    srcs = ["kernels_test.cc"],
+    deps = [
+        ":binned_sum",
+        ":convert",
+        "@deps//:gtest",
+    ],
 )

@@ -201,9 +201,6 @@ class NarrowSweep {
     const auto floor = floor_of(top), ceiling = floor_of(top + 1);
     const DoubleVec first = Rounder(hn::Set(longs, top));
     for (; i + lanes <= size; i += lanes) {
-      __builtin_prefetch(bins[0] + i + kPrefetchVectors * lanes);
-      __builtin_prefetch(bins[1] + i + kPrefetchVectors * lanes);
-      __builtin_prefetch(heads + i + kPrefetchVectors * lanes);
       IntVec signs;
       const auto largest = Largest<kEmpty>(i, lanes, signs);
       const auto head = kEmpty ? hn::Set(ints, top | ~kTopMask) : hn::Load(ints, heads + i);
@@ -297,23 +294,39 @@ bool AddSweep(const Bins& sum, bool empty, DType dtype, Sweep& sweep) {
   });
 }
 
-void DivideNarrow(const Bins& sum, double divisor, double* out) {
+// With kSmall it takes every bin to be below 2^51 units, and returns whether that was so.
+template <bool kSmall>
+bool DivideBins(const Bins sum, double divisor, double* out) {
   const Doubles doubles;
   const Longs longs;
   const hn::Rebind<int32_t, Doubles> ints;
+  const auto offset = hn::Set(doubles, 0x1.8p52);
+  auto strays = hn::Zero(longs);
   ForVectors(doubles, sum.size, [&](size_t i, size_t count) AGGREX_BODY {
+    const auto units = [&](size_t bin) AGGREX_BODY {
+      const auto held = LoadAs(longs, sum.bin(bin) + i, count);
+      if constexpr (!kSmall) return hn::ConvertTo(doubles, held);
+      const auto shifted = hn::Add(held, Bits(offset));
+      strays = hn::Or(strays, hn::Xor(shifted, Bits(offset)));
+      return hn::Sub(hn::BitCast(doubles, shifted), offset);
+    };
     const auto head = hn::Load(ints, sum.heads() + i);
     const auto exponent = hn::MulAdd(hn::AndNot(hn::SignBit(ints), head), hn::Set(ints, kBinBits),
                                      hn::Set(ints, kNarrowUnit + 1023));
     const auto unit = hn::BitCast(doubles, hn::ShiftLeft<52>(hn::PromoteTo(longs, exponent)));
-    const auto upper = hn::ConvertTo(doubles, hn::Load(longs, sum.bin(0) + i));
-    const auto lower = hn::ConvertTo(doubles, hn::Load(longs, sum.bin(1) + i));
-    const auto total = hn::Mul(hn::Add(upper, hn::Mul(lower, hn::Set(doubles, 0x1p-40))), unit);
+    // The product is exact, fused or not.
+    const auto total = hn::Mul(hn::MulAdd(units(1), hn::Set(doubles, 0x1p-40), units(0)), unit);
     const auto sign = hn::IfThenElseZero(hn::Eq(total, hn::Zero(doubles)),
                                          hn::BitCast(doubles, hn::PromoteTo(longs, head)));
     const auto signed_total = hn::OrAnd(total, sign, hn::SignBit(doubles));
     StoreUpTo(hn::Div(signed_total, hn::Set(doubles, divisor)), doubles, out + i, count);
   });
+  return hn::AllTrue(longs, hn::Eq(hn::ShiftRight<52>(strays), hn::Zero(longs)));
+}
+
+// Before AVX-512, no instruction turns any 64-bit integer into a double.
+void DivideNarrow(const Bins& sum, double divisor, double* out) {
+  if (!DivideBins<true>(sum, divisor, out)) DivideBins<false>(sum, divisor, out);
 }
 
 void DivideWide(const Bins& sum, double divisor, double remainder, double* out) {

@@ -104,6 +104,19 @@ size_t FindNonFiniteAndCopyLanes(View in, void* out, bool cold) {
   return found;
 }
 
+void CopyColdLanes(const std::byte* in, size_t size, std::byte* out) {
+  const hn::ScalableTag<uint8_t> d;
+  const size_t head = std::min(size, -reinterpret_cast<uintptr_t>(out) % 64);
+  const size_t tail = size - (size - head) % 64;
+  std::copy_n(in, head, out);
+  for (size_t i = head; i < tail; i += hn::Lanes(d)) {
+    hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(in + i)), d,
+               reinterpret_cast<uint8_t*>(out + i));
+  }
+  std::copy(in + tail, in + size, out + tail);
+  hwy::FlushStream();
+}
+
 template <class D, typename A, typename B>
 void SubtractAs(D d, const A* a, const B* b, size_t size, void* out) {
   ForVectors(d, size, [&](size_t i, size_t count) AGGREX_BODY {
@@ -186,6 +199,7 @@ HWY_EXPORT(ToFloatLanes);
 HWY_EXPORT(ToDoubleLanes);
 HWY_EXPORT(FindNonFiniteLanes);
 HWY_EXPORT(FindNonFiniteAndCopyLanes);
+HWY_EXPORT(CopyColdLanes);
 HWY_EXPORT(SubtractLanes);
 HWY_EXPORT(RoundToLanes);
 HWY_EXPORT(AddToLanes);
@@ -212,6 +226,10 @@ size_t FindNonFinite(View in) { return HWY_DYNAMIC_DISPATCH(FindNonFiniteLanes)(
 
 size_t FindNonFiniteAndCopy(View in, void* out, bool cold) {
   return HWY_DYNAMIC_DISPATCH(FindNonFiniteAndCopyLanes)(in, out, cold);
+}
+
+void CopyCold(const std::byte* in, size_t size, std::byte* out) {
+  HWY_DYNAMIC_DISPATCH(CopyColdLanes)(in, size, out);
 }
 
 void Subtract(View a, View b, void* out) { HWY_DYNAMIC_DISPATCH(SubtractLanes)(a, b, out); }

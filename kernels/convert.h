@@ -23,6 +23,9 @@ size_t FindNonFinite(View in);
 // A `cold` copy goes around the cache, for values that will not be read again soon.
 size_t FindNonFiniteAndCopy(View in, void* out, bool cold);
 
+// Copies bytes around the cache, at any alignment.
+void CopyCold(const std::byte* in, size_t size, std::byte* out);
+
 // Writes a - b in WorkingType(a.dtype). Both are float views of one working type, with scale 1.
 void Subtract(View a, View b, void* out);
 
