@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <mutex>
 #include <new>
@@ -13,12 +14,13 @@ namespace {
 
 constexpr size_t kHugePage = 2 << 20;
 
-template <size_t kAlignment>
-struct Aligned {
-  static std::byte* New(size_t size) {
-    return static_cast<std::byte*>(operator new(size, std::align_val_t{kAlignment}));
-  }
-  void operator()(std::byte* bytes) const { operator delete(bytes, std::align_val_t{kAlignment}); }
+struct DeleteAligned {
+  void operator()(std::byte* bytes) const { operator delete(bytes, std::align_val_t{64}); }
+};
+
+struct Unmap {
+  size_t size;
+  void operator()(std::byte* bytes) const { munmap(bytes, size); }
 };
 
 // Each round asks for the same large buffers as the last, and clearing new pages for them costs as
@@ -26,7 +28,7 @@ struct Aligned {
 // that is not in stock empties the stock, which therefore never raises the peak.
 class Stock {
  public:
-  using Buffer = std::unique_ptr<std::byte[], Aligned<kHugePage>>;
+  using Buffer = std::unique_ptr<std::byte[], Unmap>;
 
   Buffer Take(size_t size) {
     // Nobody waits for the lock, since a forked child may find it held for ever.
@@ -34,9 +36,17 @@ class Stock {
       if (const auto kept = buffers_.extract(size)) return std::move(kept.mapped());
       buffers_.clear();
     }
-    Buffer buffer(Aligned<kHugePage>::New(size));
-    madvise(buffer.get(), size, MADV_HUGEPAGE);
-    return buffer;
+    // Not from the heap, whose memory may be in small pages already.
+    const size_t mapped = size + kHugePage;
+    void* const start =
+        mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) throw std::bad_alloc();
+    const size_t skip = -reinterpret_cast<uintptr_t>(start) % kHugePage;
+    std::byte* const bytes = static_cast<std::byte*>(start) + skip;
+    if (skip > 0) munmap(start, skip);
+    munmap(bytes + size, kHugePage - skip);
+    madvise(bytes, size, MADV_HUGEPAGE);
+    return {bytes, Unmap{size}};
   }
 
   void Put(Buffer buffer, size_t size) {
@@ -54,11 +64,12 @@ class Stock {
 }  // namespace
 
 std::shared_ptr<std::byte[]> AllocateBytes(size_t size) {
-  if (size < kHugePage) return {Aligned<64>::New(size), Aligned<64>()};
+  if (size < kHugePage)
+    return {static_cast<std::byte*>(operator new(size, std::align_val_t{64})), DeleteAligned()};
   static Stock& stock = *new Stock;    // Buffers may outlive static objects.
   size = (size + 4095) / 4096 * 4096;  // MADV_FREE acts on whole pages.
   return {stock.Take(size).release(),
-          [size](std::byte* bytes) { stock.Put(Stock::Buffer(bytes), size); }};
+          [size](std::byte* bytes) { stock.Put(Stock::Buffer(bytes, Unmap{size}), size); }};
 }
 
 #ifdef AGGREX_SANITIZED

@@ -52,8 +52,8 @@ bool ToDoubleLanes(View in, double* out) {
 }
 
 // Looks at the exponent bits alone, which are all ones in NaNs and infinities. use(bits, d, i) gets
-// each vector.
-template <typename Bits, typename Use>
+// each vector, from kParts parts of the input side by side.
+template <size_t kParts, typename Bits, typename Use>
 size_t FindFullExponent(View in, Bits exponent, Use use) {
   const hn::ScalableTag<Bits> d;
   const auto mask = hn::Set(d, exponent);
@@ -67,33 +67,35 @@ size_t FindFullExponent(View in, Bits exponent, Use use) {
   };
   size_t i = 0;
   constexpr size_t kLine = 64 / sizeof(Bits);
-  const size_t part = size / (kStreams * kLine) * kLine;
+  const size_t part = size / (kParts * kLine) * kLine;
   for (; i < part; i += kLine) {
+    // Stores that wait for memory keep the processor from running ahead in one stream by itself.
+    if (kParts == 1) __builtin_prefetch(data + i + 16 * kLine);
     HWY_UNROLL(16)
-    for (size_t v = 0; v < kStreams * kLine; v += lanes) {
+    for (size_t v = 0; v < kParts * kLine; v += lanes) {
       largest = hn::Max(largest, exponents(v / kLine * part + i + v % kLine, lanes));
     }
   }
-  for (i *= kStreams; i < size; i += lanes) largest = hn::Max(largest, exponents(i, size - i));
+  for (i *= kParts; i < size; i += lanes) largest = hn::Max(largest, exponents(i, size - i));
   if (hn::AllFalse(d, hn::Eq(largest, mask))) return size;
   return std::find_if(data, data + size, [&](Bits bits) { return (bits & exponent) == exponent; }) -
          data;
 }
 
-template <typename Use>
+template <size_t kParts, typename Use>
 HWY_INLINE size_t FindNonFiniteAnd(View in, Use use) {
   if (Width(in.dtype) == 2)
-    return FindFullExponent<int16_t>(in, in.dtype == DType::kF16 ? 0x7C00 : 0x7F80, use);
-  if (in.dtype == DType::kF32) return FindFullExponent<int32_t>(in, 0x7F800000, use);
-  return FindFullExponent<int64_t>(in, int64_t{0x7FF} << 52, use);
+    return FindFullExponent<kParts, int16_t>(in, in.dtype == DType::kF16 ? 0x7C00 : 0x7F80, use);
+  if (in.dtype == DType::kF32) return FindFullExponent<kParts, int32_t>(in, 0x7F800000, use);
+  return FindFullExponent<kParts, int64_t>(in, int64_t{0x7FF} << 52, use);
 }
 
 size_t FindNonFiniteLanes(View in) {
-  return FindNonFiniteAnd(in, [](auto, auto, size_t) AGGREX_BODY {});
+  return FindNonFiniteAnd<kStreams>(in, [](auto, auto, size_t) AGGREX_BODY {});
 }
 
 size_t FindNonFiniteAndCopyLanes(View in, void* out, bool cold) {
-  const size_t found = FindNonFiniteAnd(in, [=]<class D>(auto bits, D d, size_t i) AGGREX_BODY {
+  const size_t found = FindNonFiniteAnd<1>(in, [=]<class D>(auto bits, D d, size_t i) AGGREX_BODY {
     if (cold) {
       hn::Stream(bits, d, static_cast<hn::TFromD<D>*>(out) + i);
     } else {
