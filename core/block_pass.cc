@@ -81,6 +81,7 @@ Status BlockPass::FoldAndEmit(const Block& block, size_t counted, Sink& output, 
                               Status& report) const {
   AccumulatorPtr owner;
   Accumulator& total = Start(block, scratch, owner);
+  if (resident.empty() && parts.empty()) total.Expect(clients.size());
   AGGREX_TRY(Fold(block, total, scratch));
   if (!Spoiled()) report = Emit(block, total, counted, output, scratch);
   return OkStatus();

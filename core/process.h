@@ -51,6 +51,8 @@ struct Aggregate {
 class Accumulator {
  public:
   virtual ~Accumulator() = default;
+  // A hint, before anything else: the sum will get this many clients and be reported, not saved.
+  virtual void Expect(size_t /*clients*/) {}
   // Step 5. A client at fault is rejected, not returned: the engine then starts over without it.
   // `scratch` is only good for this call.
   virtual Status Accumulate(std::span<const Client> clients, Arena& scratch) = 0;

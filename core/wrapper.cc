@@ -8,6 +8,7 @@ class FinishingAccumulator final : public Accumulator {
   FinishingAccumulator(AccumulatorPtr inner, std::function<Status(Aggregate&, Arena&)> finish)
       : inner_(std::move(inner)), finish_(std::move(finish)) {}
 
+  void Expect(size_t clients) override { inner_->Expect(clients); }
   Status Accumulate(std::span<const Client> clients, Arena& scratch) override {
     return inner_->Accumulate(clients, scratch);
   }

@@ -36,7 +36,10 @@ cc_library(
     srcs = [
         "binned_sum.cc",
         "bins.h",
+        "bins-inl.h",
+        "narrow_sweep-inl.h",
         "scalar_sum.cc",
+        "shortcut-inl.h",
     ],
     hdrs = ["binned_sum.h"],
     # Otherwise GCC puts off a sweep's additions to its end, and spills their operands.

@@ -15,6 +15,8 @@
 namespace aggrex::kernels {
 
 inline constexpr size_t kMaxTerms = size_t{1} << 22;
+// Up to here each bin fits a double, so how two bins divide their number cannot show.
+inline constexpr size_t kMaxShortcutTerms = size_t{1} << 13;
 
 // One sum of doubles, good to 80 bits below its largest term.
 class ScalarSum {
@@ -46,6 +48,13 @@ class BinnedSum {
   // Returns false, leaving the sums meaningless, if any value is not finite.
   bool Add(std::span<const View> terms);
 
+  // Empties the sums. With `shortcuts`, Add is quicker for scales of few digits, such as whole
+  // weights, and Divide gives the same bits unless the sums are spoiled. Such sums take at most
+  // kMaxShortcutTerms terms, and are neither saved nor merged.
+  void Start(bool shortcuts);
+  // A term was too large for the shortcuts before it. All must be added again without shortcuts.
+  bool spoiled() const { return spoiled_; }
+
   // The sums as bytes, which Merge takes. Merge returns false if they are malformed.
   std::span<const std::byte> Save();
   bool Merge(std::span<const std::byte> saved);
@@ -57,6 +66,8 @@ class BinnedSum {
   size_t size_;
   bool wide_;
   bool empty_ = true;
+  bool shortcuts_ = false;
+  bool spoiled_ = false;
   std::byte* storage_;
 };
 

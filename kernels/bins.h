@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -20,8 +21,10 @@ inline constexpr int kWideUnit = -1024;
 inline constexpr int kNarrowTopLimit = 40;
 inline constexpr int kWideTopLimit = 60;
 
-// A head holds the number of the upper bin, and a sign bit that is set if every term's was.
-inline constexpr int32_t kTopMask = INT32_MAX;
+// A head holds the number of the upper bin, a bit that is set once a shortcut has been taken, and a
+// sign bit that is set if every term's was.
+inline constexpr int32_t kShortcutBit = 1 << 30;
+inline constexpr int32_t kTopMask = kShortcutBit - 1;
 
 // How far ahead a sweep prefetches each of its terms.
 inline constexpr size_t kPrefetchVectors = 14;
@@ -62,14 +65,36 @@ struct Sweep {
     highest = std::max(highest, exponents[size]);
     if (scale != 0) lowest = std::min(lowest, exponents[size]);
     ++size;
+    shortcuts &= scale > 0x1p-200;
+    if (!shortcuts) return;
+    const int zeros = std::countr_zero(std::bit_cast<uint64_t>(scale) | uint64_t{1} << 52);
+    grain = std::min(grain, std::ilogb(scale) - 52 + zeros);
+    total += scale;
   }
+  // Fills the sweep with terms that add nothing.
+  void Pad() {
+    for (; size < BinnedSum::kSweep; ++size) {
+      data[size] = data[0];
+      exponents[size] = kOfZero;
+    }
+  }
+  // With shortcuts: the bits of the scales' total, in units of 2^grain.
+  int digits() const { return std::ilogb(total) + 1 - grain; }
 
+  bool shortcuts = false;
+  int grain = -kOfZero;  // Every scale is a multiple of 2^grain.
+  double total = 0;
   size_t size = 0;
   const void* data[BinnedSum::kSweep] = {};
   double scales[BinnedSum::kSweep] = {};
   int exponents[BinnedSum::kSweep] = {};
   int highest = kOfZero;
   int lowest = -kOfZero;
+};
+
+struct Swept {
+  bool finite = true;
+  bool spoiled = false;  // Bins that took a shortcut were raised.
 };
 
 inline int64_t WrappingSum(int64_t a, int64_t b) {

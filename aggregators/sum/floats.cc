@@ -1,5 +1,6 @@
 #include <bit>
 #include <cstring>
+#include <optional>
 
 #include "aggregators/sum/accumulators.h"
 #include "core/bytes.h"
@@ -18,23 +19,17 @@ class Floats final : public Accumulator {
         sums_(block.size, wide,
               memory.Allocate<std::byte>(BinnedSum::Bytes(block.size, wide)).data()) {}
 
+  void Expect(size_t clients) override { expected_ = clients; }
+
   Status Accumulate(std::span<const Client> clients, Arena& scratch) override {
-    for (size_t first = 0; first < clients.size(); first += BinnedSum::kSweep) {
-      const Arena::Scope scope(scratch);
-      const auto sweep =
-          clients.subspan(first, std::min(BinnedSum::kSweep, clients.size() - first));
-      View terms[BinnedSum::kSweep];
-      size_t count = 0;
-      for (const Client& client : sweep) {
-        View view = client.Read(block_, scratch);
-        if (view.size == 0) continue;
-        if (division_ != Division::kNone) view.scale *= client.weight();
-        weight_.Add(client.weight());
-        terms[count++] = view;
-      }
-      if (sums_.Add({terms, count})) continue;
-      for (const Client& client : sweep) client.CheckFinite(block_, client.Read(block_, scratch));
+    if (clients.size() == expected_ && clients.size() <= kernels::kMaxShortcutTerms) {
+      sums_.Start(/*shortcuts=*/true);
+      Add(clients, scratch);
+      if (!sums_.spoiled()) return OkStatus();
+      sums_.Start(/*shortcuts=*/false);
+      weight_ = {};
     }
+    Add(clients, scratch);
     return OkStatus();
   }
 
@@ -67,10 +62,30 @@ class Floats final : public Accumulator {
   }
 
  private:
+  void Add(std::span<const Client> clients, Arena& scratch) {
+    for (size_t first = 0; first < clients.size() && !sums_.spoiled(); first += BinnedSum::kSweep) {
+      const Arena::Scope scope(scratch);
+      const auto sweep =
+          clients.subspan(first, std::min(BinnedSum::kSweep, clients.size() - first));
+      View terms[BinnedSum::kSweep];
+      size_t count = 0;
+      for (const Client& client : sweep) {
+        View view = client.Read(block_, scratch);
+        if (view.size == 0) continue;
+        if (division_ != Division::kNone) view.scale *= client.weight();
+        weight_.Add(client.weight());
+        terms[count++] = view;
+      }
+      if (sums_.Add({terms, count})) continue;
+      for (const Client& client : sweep) client.CheckFinite(block_, client.Read(block_, scratch));
+    }
+  }
+
   const Block& block_;
   Division division_;
   BinnedSum sums_;
   ScalarSum weight_;
+  std::optional<size_t> expected_;
 };
 
 }  // namespace

@@ -167,6 +167,18 @@ def test_mean_refuses_integers_alone_and_sum_refuses_weights(tmp_path):
     assert "takes no weights" in refused(tmp_path, "sum", [[1], [2]], weights=[1, 2], status=2)
 
 
+def test_huge_late_clients_that_cancel_give_the_same_bits_as_early_ones(tmp_path):
+    """They raise the bins, after the first eight clients were added without being split."""
+    x = np.random.default_rng(3).normal(size=(10, 300)).astype(np.float32) * 2.0**-12
+    x[8], x[9] = 2.0**20, -(2.0**20)
+    weights = [*range(3, 11), 5, 5]
+    late = aggregate(tmp_path, "mean", x, weights=weights).value["x"]
+    early = aggregate(tmp_path, "mean", x[::-1], weights=weights[::-1]).value["x"]
+    assert late.tobytes() == early.tobytes()
+    want = np.average(x[:8].astype(np.float64), 0, weights[:8]) * sum(weights[:8]) / sum(weights)
+    np.testing.assert_allclose(late, want, rtol=0, atol=2.0**-26)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 def test_runs_of_like_coordinates_beside_the_borders_of_bins(tmp_path, dtype):
     """The kernel guesses a coordinate's bins from its neighbours. Shuffling them defeats that."""
