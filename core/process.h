@@ -39,7 +39,8 @@ struct RoundContext {
   uint64_t RandomKey(std::string_view stage, std::string_view client) const;
 };
 
-// One block of the result, before the base is added and it is rounded to its dtype.
+// One block of the result, before the base is added and it is rounded to its dtype. Report fills
+// the span, or points it at as many values in the memory that Zero was given.
 struct Aggregate {
   std::span<double> floats;    // For a float block; empty for the others.
   std::span<Int128> integers;  // For an integer or bool block.

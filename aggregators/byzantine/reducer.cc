@@ -19,7 +19,7 @@ class FloatBlock final : public Accumulator {
     return OkStatus();
   }
   Status Report(Aggregate& out, Arena&) override {
-    std::ranges::copy(result_, out.floats.begin());
+    out.floats = result_;
     return OkStatus();
   }
 
@@ -54,7 +54,7 @@ class LowerMedian final : public Accumulator {
     return OkStatus();
   }
   Status Report(Aggregate& out, Arena&) override {
-    std::ranges::copy(result_, out.integers.begin());
+    out.integers = result_;
     return OkStatus();
   }
 

@@ -170,11 +170,11 @@ HWY_INLINE void SortRun(const V* in, V* out, Lookahead& ahead) {
   Run<kSize, OddEvenSort(kSize), kFetches>(load, out, 1, 0, &ahead);
 }
 
-// Merges the ascending runs of kFirst in v[0, n) into runs of `longest`, which is a power of two.
+// Merges the ascending runs of `sorted` in v[0, n) into runs of `longest`, both powers of two.
 // From n up to PaddedRows(n), `v` holds the largest value.
 template <class V>
-HWY_NOINLINE void MergeRuns(V* v, size_t n, size_t longest) {
-  for (size_t sorted = kFirst; sorted < std::min(n, longest); sorted *= 2) {
+HWY_NOINLINE void MergeRuns(V* v, size_t n, size_t sorted, size_t longest) {
+  for (; sorted < std::min(n, longest); sorted *= 2) {
     for (size_t i = 0; i + sorted < n; i += 2 * sorted) {
       Merge(v + i, 2 * sorted, std::min(2 * sorted, n - i));
     }

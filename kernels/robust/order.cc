@@ -16,7 +16,9 @@ namespace aggrex::kernels::HWY_NAMESPACE {
 // How many vectors of each row are fetched at a time. Each goes to a slab of its own.
 constexpr size_t kSlabs = 4;
 // How much of all rows together is prefetched at a time.
-constexpr size_t kAheadBytes = 65536;
+constexpr size_t kAheadBytes = 131072;
+// The processor helps to fetch a row, up to the end of a page.
+constexpr size_t kPage = 4096;
 
 // The vectors of a slab: one for each row, and a spare that keeps slabs in different cache sets.
 constexpr size_t SlabSize(size_t rows) { return PaddedRows(rows) + 1; }
@@ -93,7 +95,8 @@ class Selector {
         slab_(SlabSize(rows.size())),
         tile_(reinterpret_cast<V*>(workspace)),
         sorted_(tile_ + kSlabs * slab_),
-        counts_(sorted_ + kSlabs * slab_) {}
+        kept_(sorted_ + kSlabs * slab_),
+        counts_(kept_ + kSlabs * slab_) {}
 
   bool Run(Key infinity, double* out, int64_t* outside) {
     const size_t n = rows_.size(), size = rows_[0].size;
@@ -103,14 +106,18 @@ class Selector {
     // Within a stretch, a row's count cannot overflow 16 bits.
     constexpr size_t kStretch = 16384;
     const size_t reach =
-        std::clamp<size_t>(std::bit_floor(kAheadBytes / n), Lookahead::kStep, 4096);
+        std::clamp<size_t>(std::bit_floor(kAheadBytes / n), Lookahead::kStep, kPage);
+    size_t next = 0;  // The offset of the bytes that are being prefetched.
     V largest = hn::Zero(D());
     for (size_t start = 0; start < size; start += kStretch) {
       for (size_t i = 0; i < slab_; ++i) counts_[i] = hn::Zero(D());
       for (size_t at = start; at < std::min(size, start + kStretch); at += kTile) {
         const size_t count = std::min(kTile, size - at), offset = at * sizeof(Key);
         double ragged[kTile];
-        if ((offset & (reach - 1)) == 0) ahead_ = Lookahead(rows_, offset + reach, reach);
+        if (offset >= next) {
+          next = offset + reach - (reinterpret_cast<uintptr_t>(rows_[0].data) + offset) % reach;
+          ahead_ = Lookahead(rows_, next, reach);
+        }
         Fetch(at, count);
         largest = hn::Max(largest, Select(count == kTile ? out + at : ragged, outside));
         if (count < kTile) std::copy_n(ragged, count, out + at);
@@ -143,7 +150,15 @@ class Selector {
       ++to;
     };
     if (count == kTile) {
-      for (const View& row : rows_) fetch(row.as<Key>() + at);
+      for (const View& row : rows_) {
+        const Key* const from = row.as<Key>() + at;
+        fetch(from);
+        // Once more for the next tile, which the lookahead may not have brought yet.
+        HWY_UNROLL(4)
+        for (size_t i = kTile; i < 2 * kTile; i += Lookahead::kLine / sizeof(Key)) {
+          __builtin_prefetch(from + i, 0, 2);
+        }
+      }
       return;
     }
     Padded<Key, kTile> padded;
@@ -159,7 +174,7 @@ class Selector {
       for (V* keys = slab; keys < slab + n; keys += kSize) {
         SortRun<kSize>(keys, keys + kSlabs * stride, ahead);
       }
-      if (run > kSize) MergeRuns(slab + kSlabs * stride, n, run);
+      if (run > kSize) MergeRuns(slab + kSlabs * stride, n, kSize, run);
     }
     ahead_ = ahead;
   }
@@ -176,26 +191,28 @@ class Selector {
   HWY_INLINE V Select(double* out, bool count_outside) {
     const size_t n = rows_.size(), stride = slab_, half = PaddedRows(n) / 2;
     const Ranks ranks = ranks_;
-    // A median can be read off two sorted halves, without the last merge.
-    const bool halves = n > kFirst && ranks.count <= 2 && ranks.first < half && ranks.nearest == 0;
-    const size_t run = halves ? half : 2 * half;
+    // A few ranks, or all but a few, can be read off two sorted halves without the last merge.
+    const bool halves = n > kFirst && ranks.nearest == 0;
+    const bool few = halves && ranks.count <= 2 && ranks.first < half;
+    const bool most = halves && ranks.count >= half && sizeof(Key) < 8;
+    const size_t run = few || most ? half : 2 * half;
     Sort(run);
     V largest = hn::Zero(D());
     for (size_t first = 0; first < n; first += run) {
-      const V *least = sorted_ + first, *most = sorted_ + std::min(n, first + run) - 1;
+      const V *bottom = sorted_ + first, *top = sorted_ + std::min(n, first + run) - 1;
       HWY_UNROLL(4)
       for (size_t slab = 0; slab < kSlabs; ++slab) {
-        largest = hn::Max(largest, hn::Max(most[slab * stride], hn::Neg(least[slab * stride])));
+        largest = hn::Max(largest, hn::Max(top[slab * stride], hn::Neg(bottom[slab * stride])));
       }
     }
-    if (halves) MergeAtRanks(half);
-    if (count_outside) CountOutside();
-    const size_t first = ranks.nearest ? 0 : ranks.first, count = ranks.nearest ? n : ranks.count;
-    for (size_t slab = 0; slab < kSlabs; ++slab) {
-      V* const keys = sorted_ + slab * stride + first;
-      HWY_UNROLL(2)
-      for (size_t i = 0; i < count; ++i) keys[i] = BitsOf(keys[i]);
+    if (few) MergeAtRanks(half);
+    if (!most || !Trim(half)) {
+      for (size_t slab = 0; most && slab < kSlabs; ++slab) {
+        MergeRuns(sorted_ + slab * stride, n, half, 2 * half);
+      }
+      Keep();
     }
+    if (count_outside) CountOutside();
     if constexpr (sizeof(Key) > 2) {
       AverageAs<hwy::MakeFloat<Key>>(out);
     } else if (rows_[0].dtype == DType::kF16) {
@@ -204,6 +221,62 @@ class Selector {
       AverageAs<hwy::bfloat16_t>(out);
     }
     return largest;
+  }
+
+  // Takes the ranks that the average needs from the sorted slabs.
+  HWY_INLINE void Keep() {
+    const Ranks ranks = ranks_;
+    const size_t first = ranks.nearest ? 0 : ranks.first;
+    const size_t end = ranks.nearest ? rows_.size() : first + ranks.count;
+    for (size_t slab = 0; slab < kSlabs; ++slab) {
+      const V* const keys = sorted_ + slab * slab_;
+      V* const kept = kept_ + slab * slab_;
+      low_[slab] = keys[ranks.first];
+      high_[slab] = keys[ranks.first + ranks.count - 1];
+      HWY_UNROLL(2)
+      for (size_t i = first; i < end; ++i) kept[i] = BitsOf(keys[i]);
+    }
+  }
+
+  // The same from sorted halves, but in no order. Pairs of places that add up to one less than a
+  // rank have one value on each side of it. Returns false unless the sums are exact in any order.
+  HWY_NOINLINE bool Trim(size_t half) {
+    const hn::RebindToUnsigned<D> words;
+    const size_t stride = slab_, below = ranks_.first, count = ranks_.count;
+    const size_t above = 2 * half - below - count;
+    V inexact = hn::Zero(D());
+    for (size_t slab = 0; slab < kSlabs; ++slab) {
+      const V *const a = sorted_ + slab * stride, *const b = a + half;
+      V* kept = kept_ + slab * stride + below;
+      auto least = hn::BitCast(words, Highest());
+      const auto keep = [&](V key) AGGREX_BODY {
+        // Zeros wrap around.
+        least = hn::Min(least, hn::Sub(hn::BitCast(words, hn::Abs(key)), hn::Set(words, 1)));
+        *kept++ = BitsOf(key);
+        return key;
+      };
+      V low = below < half ? hn::Min(a[below], b[below]) : Highest();
+      V high = above < half ? hn::Max(a[half - above - 1], b[half - above - 1]) : hn::SignBit(D());
+      HWY_UNROLL(2)
+      for (size_t i = 0; i < below; ++i) low = hn::Min(low, keep(hn::Max(a[i], b[below - 1 - i])));
+      for (size_t i = below; i < half - above; ++i) {
+        keep(a[i]);
+        keep(b[i]);
+      }
+      HWY_UNROLL(2)
+      for (size_t i = half - above; i < half; ++i) {
+        high = hn::Max(high, keep(hn::Min(a[i], b[2 * half - above - 1 - i])));
+      }
+      low_[slab] = low;
+      high_[slab] = high;
+      const V spread = hn::Sub(hn::Max(high, hn::Neg(low)), hn::BitCast(D(), least));
+      inexact = hn::Max(inexact, spread);
+    }
+    // A sum fits in 53 bits if its terms' exponents are no farther apart than this.
+    const int fraction = sizeof(Key) == 4 ? 23 : rows_[0].dtype == DType::kF16 ? 10 : 7;
+    const int64_t limit = int64_t{52 - fraction - std::bit_width(count)} << fraction;
+    return hn::AllTrue(
+        D(), hn::Lt(inexact, hn::Set(D(), std::min<int64_t>(limit, hwy::HighestValue<Key>()))));
   }
 
   // Writes at the one or two ranks what a merge of the sorted halves would. Each pair of places
@@ -237,7 +310,7 @@ class Selector {
   template <typename T>
   HWY_INLINE void AverageAs(double* out) const {
     for (size_t slab = 0; slab < kSlabs; slab += kAbreast<T>) {
-      Average(reinterpret_cast<const T*>(sorted_ + slab * slab_), slab_, rows_.size(), ranks_,
+      Average(reinterpret_cast<const T*>(kept_ + slab * slab_), slab_, rows_.size(), ranks_,
               out + slab * kLanes);
     }
   }
@@ -245,12 +318,11 @@ class Selector {
   // Keys wrap around, so that with `low` moved to the least key, one comparison finds both sides.
   HWY_NOINLINE void CountOutside() {
     const size_t n = rows_.size(), stride = slab_;
-    const V* const low = sorted_ + ranks_.first;
     V shift[kSlabs], limit[kSlabs];
     HWY_UNROLL(4)
     for (size_t slab = 0; slab < kSlabs; ++slab) {
-      shift[slab] = hn::Sub(hn::SignBit(D()), low[slab * stride]);
-      limit[slab] = hn::Add(low[slab * stride + ranks_.count - 1], shift[slab]);
+      shift[slab] = hn::Sub(hn::SignBit(D()), low_[slab]);
+      limit[slab] = hn::Add(high_[slab], shift[slab]);
     }
     const V* keys = tile_;
     // The rows come in fours, whose last may be padding.
@@ -271,9 +343,11 @@ class Selector {
   std::span<const View> rows_;
   Ranks ranks_;
   size_t slab_;
-  V* tile_;    // kSlabs slabs of keys.
-  V* sorted_;  // As many.
-  V* counts_;  // A vector for each row.
+  V* tile_;                       // kSlabs slabs of keys.
+  V* sorted_;                     // As many.
+  V* kept_;                       // As many, of the floats that are averaged.
+  V* counts_;                     // A vector for each row.
+  V low_[kSlabs], high_[kSlabs];  // The keys at the first and the last rank.
   Lookahead ahead_;
 };
 
@@ -300,7 +374,7 @@ namespace aggrex::kernels {
 HWY_EXPORT(MeanOfRanksImpl);
 
 size_t OrderWorkspace(size_t rows) {
-  return HWY_NAMESPACE::SlabSize(rows) * (2 * HWY_NAMESPACE::kSlabs + 1) * 64;
+  return HWY_NAMESPACE::SlabSize(rows) * (3 * HWY_NAMESPACE::kSlabs + 1) * 64;
 }
 
 bool MeanOfRanks(std::span<const View> rows, Ranks ranks, double* out, int64_t* outside,

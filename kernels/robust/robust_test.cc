@@ -80,7 +80,7 @@ double Mean(const double* first, size_t count) {
 
 TEST(MeanOfRanks, MatchesSortingForEveryShapeOfNetwork) {
   for (DType dtype : kFloats) {
-    for (size_t n : {1, 2, 3, 4, 5, 8, 9, 16, 17, 31, 32, 33, 65, 100, 200, 257, 600, 4100}) {
+    for (size_t n : {1, 2, 3, 4, 5, 8, 9, 16, 17, 31, 32, 33, 64, 65, 100, 200, 257, 600, 4100}) {
       const size_t size = n > 100 ? 3 : 139, drop = n / 4;
       const Rows rows(dtype, n, size);
       const Numbers got = OnEveryTarget(OrderWorkspace(n), [&](std::byte* workspace) {
@@ -120,6 +120,35 @@ TEST(MeanOfRanks, FindsEverySingleRankAndPair) {
           });
           for (size_t k = 0; k < kSize; k += 23) {
             ASSERT_EQ(got[k], Mean(&rows.SortedColumn(k)[first], count)) << n << " " << first;
+          }
+        }
+      }
+    }
+  }
+}
+
+// Where few ranks are cut, the rest are added in no order if that is exact. The wider spreads are
+// not.
+TEST(MeanOfRanks, AddsTheRanksAsIfInOrder) {
+  constexpr size_t kSize = 200;
+  for (DType dtype : {DType::kF16, DType::kBF16, DType::kF32}) {
+    for (size_t n : {17, 30, 32, 64, 120}) {
+      for (int spread = 0; spread <= (dtype == DType::kF16 ? 20 : 60); spread += 4) {
+        Rows rows(dtype, n, kSize);
+        for (size_t k = 0; k < kSize; ++k) {
+          for (size_t i = k % 3; i < n; i += 7)
+            rows.Set(i, k, std::ldexp(rows.values[i][k], -spread));
+        }
+        for (const Ranks ranks :
+             {Ranks{0, n}, {1, n - 2}, {n / 5, n - n / 5 * 2}, {n / 2, n / 2}, {0, n / 2}}) {
+          const Numbers got = OnEveryTarget(OrderWorkspace(n), [&](std::byte* workspace) {
+            Numbers out(kSize);
+            EXPECT_TRUE(MeanOfRanks(rows.views, ranks, out.data(), nullptr, workspace));
+            return out;
+          });
+          for (size_t k = 0; k < kSize; k += 9) {
+            ASSERT_EQ(got[k], Mean(&rows.SortedColumn(k)[ranks.first], ranks.count))
+                << n << " " << spread;
           }
         }
       }

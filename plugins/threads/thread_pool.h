@@ -19,6 +19,8 @@ class ThreadPool {
   explicit ThreadPool(int helpers);
   ~ThreadPool();
 
+  int threads() const { return helpers_ + 1; }
+
   // Calls `work` on this thread and on each helper that wakes before that call returns. While the
   // pool is busy, other callers work alone.
   void Run(absl::FunctionRef<void()> work);

@@ -1,5 +1,6 @@
 #include "plugins/threads/threads.h"
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 
@@ -18,12 +19,19 @@ Status Threads::ForEach(size_t count, Task task) {
   size_t failed_at = count;
   Status failure;
   pool_.Run([&] {
-    for (size_t index = next++; index < count; index = next++) {
-      Status status = RunTask(task, index);
-      if (status.ok()) continue;
-      next = count;
-      const std::lock_guard lock(mutex);
-      if (index < failed_at) std::tie(failed_at, failure) = std::pair(index, std::move(status));
+    for (size_t seen = next; seen < count; seen = next) {
+      // What a task prefetches past its block serves the next, so a thread takes several in a row.
+      // Toward the end it takes fewer, so that all finish together.
+      const size_t run = std::clamp<size_t>((count - seen) / (4 * pool_.threads()), 1, 8);
+      const size_t first = next.fetch_add(run);
+      for (size_t index = first; index < std::min(count, first + run); ++index) {
+        Status status = RunTask(task, index);
+        if (status.ok()) continue;
+        next = count;
+        const std::lock_guard lock(mutex);
+        if (index < failed_at) std::tie(failed_at, failure) = std::pair(index, std::move(status));
+        return;
+      }
     }
   });
   return failure;
