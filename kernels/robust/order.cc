@@ -42,12 +42,16 @@ HWY_INLINE void Average(const T* sorted, size_t stride, size_t n, Ranks ranks, d
   const auto mean = [&](size_t count, size_t low, size_t high, auto value) AGGREX_BODY {
     const VD divisor = hn::Set(d, static_cast<int64_t>(count));
     if constexpr (kParts > 1) {
+      // Conversions keep the adders busy, so the multipliers add. The compiler must not see that.
+      const volatile double opaque = 1;
+      const VD one = hn::Set(d, opaque);
       VD sums[kParts];
       HWY_UNROLL(8)
       for (size_t part = 0; part < kParts; ++part) sums[part] = value(0, part);
       for (size_t i = 1; i < count; ++i) {
         HWY_UNROLL(8)
-        for (size_t part = 0; part < kParts; ++part) sums[part] += value(i, part);
+        for (size_t part = 0; part < kParts; ++part)
+          sums[part] = hn::MulAdd(value(i, part), one, sums[part]);
       }
       HWY_UNROLL(8)
       for (size_t part = 0; part < kParts; ++part) {
@@ -115,8 +119,11 @@ class Selector {
         const size_t count = std::min(kTile, size - at), offset = at * sizeof(Key);
         double ragged[kTile];
         if (offset >= next) {
-          next = offset + reach - (reinterpret_cast<uintptr_t>(rows_[0].data) + offset) % reach;
-          ahead_ = Lookahead(rows_, next, reach);
+          // Rows that start within a stretch go on where the call for the block before left off.
+          const size_t gone = (reinterpret_cast<uintptr_t>(rows_[0].data) + offset) % reach;
+          next = offset - gone + reach;
+          ahead_ = Lookahead(rows_.subspan(n / Lookahead::kRows * gone / reach * Lookahead::kRows),
+                             next, reach);
         }
         Fetch(at, count);
         largest = hn::Max(largest, Select(count == kTile ? out + at : ragged, outside));
