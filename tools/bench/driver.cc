@@ -27,6 +27,24 @@ struct Setting {
   std::vector<Input> inputs;
 };
 
+// Each tensor in an allocation of its own, as torch holds them for the peers and for Python. The
+// engine's own buffers have huge pages, which are read faster.
+StatusOr<CheckpointPtr> LoadOnHeap(const Checkpoint& stored) {
+  struct alignas(64) Line {
+    std::byte bytes[64];
+  };
+  const auto memory = std::make_shared<std::vector<std::vector<Line>>>();
+  std::vector<std::byte*> tensors;
+  for (int t = 0; t < stored.type().size(); ++t) {
+    const TensorType& tensor = stored.type()[t];
+    tensors.push_back(reinterpret_cast<std::byte*>(
+        memory->emplace_back(tensor.bytes() / sizeof(Line) + 1).data()));
+    const Segment whole{t, 0, static_cast<size_t>(tensor.size())};
+    AGGREX_TRY(stored.Read({&whole, 1}, tensors.back()));
+  }
+  return std::make_shared<MemoryModel>(stored.type(), std::move(tensors), memory);
+}
+
 Status RunRound(const Setting& setting, bool one_at_a_time, Sink& output) {
   AGGREX_ASSIGN(const auto round,
                 Round::Start(setting.pipeline, setting.pipeline->Initialize(), setting.options));
@@ -84,7 +102,7 @@ Status Main(std::span<char*> paths) {
   std::vector<CheckpointPtr> models;
   for (const char* path : paths) {
     AGGREX_ASSIGN(const auto stored, reader.Open(path));
-    AGGREX_ASSIGN(models.emplace_back(), MemoryModel::CopyOf(*stored));
+    AGGREX_ASSIGN(models.emplace_back(), LoadOnHeap(*stored));
   }
   Setting setting{.options = {.deltas = true, .seed = 1}};
   AGGREX_ASSIGN(setting.options.executor, MakeExecutor(registry));
