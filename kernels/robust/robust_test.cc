@@ -130,11 +130,11 @@ TEST(MeanOfRanks, FindsEverySingleRankAndPair) {
 // Where few ranks are cut, the rest are added in no order if that is exact. The wider spreads are
 // not.
 TEST(MeanOfRanks, AddsTheRanksAsIfInOrder) {
-  constexpr size_t kSize = 200;
+  constexpr size_t kSize = 64;
   for (DType dtype : {DType::kF16, DType::kBF16, DType::kF32}) {
     for (size_t n : {17, 30, 32, 64, 120}) {
-      for (int spread = 0; spread <= (dtype == DType::kF16 ? 20 : 60); spread += 4) {
-        Rows rows(dtype, n, kSize);
+      for (int spread = 0; spread <= (dtype == DType::kF16 ? 20 : 60); ++spread) {
+        Rows rows(dtype, n, kSize, 12);
         for (size_t k = 0; k < kSize; ++k) {
           for (size_t i = k % 3; i < n; i += 7)
             rows.Set(i, k, std::ldexp(rows.values[i][k], -spread));
@@ -146,7 +146,7 @@ TEST(MeanOfRanks, AddsTheRanksAsIfInOrder) {
             EXPECT_TRUE(MeanOfRanks(rows.views, ranks, out.data(), nullptr, workspace));
             return out;
           });
-          for (size_t k = 0; k < kSize; k += 9) {
+          for (size_t k = 0; k < kSize; k += 3) {
             ASSERT_EQ(got[k], Mean(&rows.SortedColumn(k)[ranks.first], ranks.count))
                 << n << " " << spread;
           }

@@ -1,4 +1,4 @@
-// The executor that others build on: threads take tasks in order.
+// The executor that others build on: threads take short runs of tasks in order.
 #pragma once
 
 #include "core/executor.h"

@@ -27,13 +27,14 @@ from tools.bench.timing import Row, Timing, call
 _NEW_SIZES = itertools.count(600_000, 2000)
 
 
-def _one_at_a_time(cohort: Cohort, clients: list[Any]) -> tuple[Timing, Timing]:
+def _one_at_a_time(cohort: Cohort, timer: Interfaces) -> Iterator[Row]:
+    clients = cohort.clients
     process = aggrex.Process("mean", like=clients[0])
 
-    def ours() -> object:
+    def ours(defer: bool) -> object:
         round_ = process.start(None, deltas=True)
         for client, weight in zip(clients, cohort.weights, strict=True):
-            round_.add(client, weight)
+            round_.add(client, weight, defer=defer)
         return round_.finish()
 
     def nvflare() -> object:
@@ -42,7 +43,10 @@ def _one_at_a_time(cohort: Cohort, clients: list[Any]) -> tuple[Timing, Timing]:
             total.add(client, weight, "site", 0)
         return total.get_result()
 
-    return call(ours), call(nvflare)
+    each = {"Python": call(lambda: ours(defer=False)), "C++": timer.cc("mean", mode="each")}
+    peers = {"NVFlare": call(nvflare)}
+    yield Row("`mean`, one at a time", each, peers)
+    yield Row("The same with `defer=True`", {"Python": call(lambda: ours(defer=True))}, peers)
 
 
 def _resident_mib(field: str) -> float:
@@ -94,8 +98,6 @@ def _flower_rows(cohort: Cohort) -> Iterator[Row]:
 
 
 def rows(cohort: Cohort, timer: Interfaces) -> Iterator[Row]:
-    ours, theirs = _one_at_a_time(cohort, cohort.clients)
-    each = {"Python": ours, "C++": timer.cc("mean", mode="each")}
-    yield Row("`mean`, one at a time", each, {"NVFlare": theirs})
+    yield from _one_at_a_time(cohort, timer)
     if cohort.dtype == "float32" and cohort.size in ("resnet", "small"):
         yield from _flower_rows(cohort)
