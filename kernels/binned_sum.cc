@@ -155,7 +155,7 @@ bool BinnedSum::Add(std::span<const View> terms) {
       const Swept swept =
           HWY_DYNAMIC_DISPATCH(AddSweep)({size_, wide_, storage_}, empty_, dtype, sweep);
       finite &= swept.finite;
-      spoiled_ |= swept.spoiled;
+      spoiled_ |= shortcuts_ && swept.spoiled;  // Merge does not check the heads past the end.
       empty_ = false;
       sweep = {.shortcuts = shortcuts_};
     };
