@@ -155,7 +155,7 @@ bool BinnedSum::Add(std::span<const View> terms) {
       const Swept swept =
           HWY_DYNAMIC_DISPATCH(AddSweep)({size_, wide_, storage_}, empty_, dtype, sweep);
       finite &= swept.finite;
-      spoiled_ |= shortcuts_ && swept.spoiled;  // Merge does not check the heads past the end.
+      spoiled_ |= swept.spoiled;
       empty_ = false;
       sweep = {.shortcuts = shortcuts_};
     };
@@ -172,10 +172,7 @@ bool BinnedSum::Add(std::span<const View> terms) {
 std::span<const std::byte> BinnedSum::Save() {
   if (empty_) return {};
   const Bins sum{size_, wide_, storage_};
-  std::fill(sum.heads() + size_, sum.heads() + sum.stride(), 0);
-  for (int bin = 0; bin < sum.bins(); ++bin) {
-    std::fill(sum.bin(bin) + size_, sum.bin(bin) + sum.stride(), 0);
-  }
+  sum.ClearPadding();
   return {storage_, sum.bytes()};
 }
 
@@ -195,6 +192,7 @@ bool BinnedSum::Merge(std::span<const std::byte> saved) {
   }
   if (empty_) {
     std::memcpy(storage_, saved.data(), saved.size());
+    sum.ClearPadding();  // Sweeps read it, and it was not checked.
     empty_ = false;
     return true;
   }

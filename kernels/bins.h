@@ -41,6 +41,11 @@ struct Bins {
     return reinterpret_cast<int64_t*>(storage) + number * stride();
   }
   int32_t* heads() const { return reinterpret_cast<int32_t*>(bin(bins())); }
+
+  void ClearPadding() const {
+    std::fill(heads() + size, heads() + stride(), 0);
+    for (int b = 0; b < bins(); ++b) std::fill(bin(b) + size, bin(b) + stride(), 0);
+  }
 };
 
 // The terms that one pass over the bins adds.

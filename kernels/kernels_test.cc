@@ -8,7 +8,7 @@
 
 #include "gtest/gtest.h"
 #include "hwy/aligned_allocator.h"
-#include "hwy/base.h"
+#include "hwy/highway.h"
 #include "hwy/targets.h"
 #include "kernels/binned_sum.h"
 #include "kernels/convert.h"
@@ -21,12 +21,8 @@ class EveryTarget : public testing::TestWithParam<int64_t> {
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 };
 
-std::vector<int64_t> Targets() {
-  std::vector<int64_t> targets = {HWY_AVX3, HWY_AVX2, HWY_STATIC_TARGET};
-  std::erase_if(targets, [](int64_t target) { return !(hwy::SupportedTargets() & target); });
-  return targets;
-}
-INSTANTIATE_TEST_SUITE_P(Kernels, EveryTarget, testing::ValuesIn(Targets()));
+INSTANTIATE_TEST_SUITE_P(Kernels, EveryTarget,
+                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()));
 
 TEST_P(EveryTarget, FindsANaNAnywhereAndCopiesEveryValue) {
   const auto copy = hwy::AllocateAligned<float>(256);
@@ -69,6 +65,23 @@ TEST_P(EveryTarget, DividesBinsThatHoldThousandsOfTerms) {
     sum.Divide(20000 * term.scale, 0, means.data());
     ASSERT_EQ(means, std::vector<double>(values.begin(), values.end())) << exponent;
   }
+}
+
+TEST_P(EveryTarget, IgnoresThePaddingOfASavedSum) {
+  const float value = 3;
+  const View term{DType::kF32, &value, 1};
+  const auto storage = hwy::AllocateAligned<std::byte>(BinnedSum::Bytes(1, false));
+  BinnedSum sum(1, false, storage.get());
+  ASSERT_TRUE(sum.Add({&term, 1}));
+  std::vector<std::byte> saved(std::from_range, sum.Save());
+  // The top byte of the second of 16 heads, which then claims a shortcut.
+  saved[saved.size() - 14 * sizeof(int32_t) - 1] = std::byte{0x40};
+  sum.Start(/*shortcuts=*/false);
+  ASSERT_TRUE(sum.Merge(saved) && sum.Add({&term, 1}));
+  EXPECT_FALSE(sum.spoiled());
+  double total = 0;
+  sum.Divide(1, 0, &total);
+  EXPECT_EQ(total, 6);
 }
 
 // Random terms whose scales, sizes and spreads lie on both sides of what a shortcut allows.
