@@ -24,10 +24,12 @@ cc_library(
     ],
     linkstatic = True,
     textual_hdrs = [
+        "average-inl.h",
         "gram.cc",
         "mix.cc",
         "network-inl.h",
         "order.cc",
+        "tile-inl.h",
     ],
     deps = [
         ":load",

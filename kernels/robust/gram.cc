@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstring>
 #include <type_traits>
 
 #include "kernels/convert.h"
@@ -28,7 +30,7 @@ constexpr size_t kChunkBytes = 2048;
 constexpr size_t kChunk = kChunkBytes / sizeof(float);
 constexpr size_t kChunkLines = kChunkBytes / 64;
 // So many panels stay in the L2 cache while all the others pass by.
-constexpr size_t kResidentPanels = 32;
+constexpr size_t kResidentPanels = 24;
 // Runs this short are cheap enough to take in float64 always.
 constexpr size_t kShortRun = 256;
 // Two rows are crowded if their squared distance is less than this share of their squared
@@ -91,22 +93,20 @@ class Chunk {
   using V = hn::Vec<D>;
   static constexpr size_t kPart = kChunkLines * kGroup, kPanel = kLineVectors * kPart;
   static constexpr size_t kColumns = HWY_REGISTERS >= 32 ? 4 : 2;
-  // The lines that are filled, and the vectors that are multiplied, for each prefetch. The more
-  // trips there are over each line, the fewer prefetches each makes.
-  static constexpr size_t kPace = 4 * kLineVectors, kStride = kPace * kGroup * (kGroup / kColumns);
+  // The vectors that are multiplied for each step of the lookahead. The more trips there are over
+  // each line, the fewer steps each makes.
+  static constexpr size_t kStride = 4 * kLineVectors * kGroup * (kGroup / kColumns);
 
  public:
-  Chunk(std::span<const View> rows, size_t at, size_t size, std::byte* workspace)
+  Chunk(std::span<const View> rows, size_t at, size_t size, std::byte* workspace, Lookahead& ahead)
       : rows_(rows),
         at_(at),
         size_(size),
         length_(hwy::RoundUpTo(hwy::DivCeil(size, kLine<T>) * kGroup, kStride)),
         groups_(hwy::DivCeil(rows.size(), kGroup)),
         panels_(reinterpret_cast<V*>(workspace)),
-        diagonal_(reinterpret_cast<Tile<T>*>(panels_ + groups_ * kPanel)) {
-    const size_t width = Width(rows[0].dtype);
-    ahead_ = Lookahead(rows, (at + size) * width, hwy::RoundUpTo(size * width, Lookahead::kLine));
-  }
+        diagonal_(reinterpret_cast<Tile<T>*>(panels_ + groups_ * kPanel)),
+        ahead_(ahead) {}
 
   // Fills the panels, and multiplies each by itself. Returns false if float32 will not do, since a
   // square is not finite or would lose digits below its range.
@@ -142,23 +142,33 @@ class Chunk {
   }
 
   void AddTo(double* gram) {
-    const size_t n = rows_.size();
-    for (size_t resident = 0; resident < groups_; resident += kResidentPanels) {
-      for (size_t a = resident; a < groups_; ++a) {
-        for (size_t b = resident; b < std::min(a + 1, resident + kResidentPanels); ++b) {
-          const size_t end = std::min(n, (a + 1) * kGroup);
-          for (size_t i = a * kGroup; i < end; ++i)
-            __builtin_prefetch(gram + PairIndex(i, b * kGroup));
-          const Tile<T> tile = a == b ? diagonal_[a] : Multiply(a, b);
-          for (size_t i = a * kGroup; i < end; ++i) {
-            double* const to = gram + PairIndex(i, b * kGroup);
-            const T* const from = tile[i % kGroup].data();
-            if (a == b) {
-              for (size_t j = 0; j <= i % kGroup; ++j) to[j] += from[j];
-            } else {
-              for (size_t j = 0; j < kGroup; ++j) to[j] += from[j];
-            }
-          }
+    for (size_t first = 0; first < groups_; first += kResidentPanels) {
+      for (size_t a = first; a < groups_; ++a) {
+        const size_t end = std::min(a + 1, first + kResidentPanels);
+        const size_t height = std::min(kGroup, rows_.size() - a * kGroup);
+        double* to[kGroup];
+        for (size_t k = 0; k < kGroup; ++k) {
+          to[k] = gram + PairIndex(a * kGroup + std::min(k, height - 1), first * kGroup);
+        }
+        // Products wait here, so that they join the float64 sums in long runs.
+        alignas(64) T strip[kGroup][kResidentPanels * kGroup];
+        for (size_t b = first; b < end; ++b) {
+          const size_t column = (b - first) * kGroup;
+          HWY_UNROLL(4)
+          for (const double* row : to) __builtin_prefetch(row + column);
+          const Tile<T> tile = a == b          ? diagonal_[a]
+                               : ahead_.busy() ? Multiply<true>(a, b)
+                                               : Multiply<false>(a, b);
+          HWY_UNROLL(4)
+          for (size_t k = 0; k < kGroup; ++k)
+            std::memcpy(strip[k] + column, &tile[k], sizeof(tile[k]));
+        }
+        for (size_t k = 0; k < height; ++k) {
+          const size_t width = std::min(end * kGroup, a * kGroup + k + 1) - first * kGroup;
+          ForVectors(DD(), width, [&](size_t j, size_t count) AGGREX_BODY {
+            const VD sum = LoadAs(DD(), to[k] + j, count) + LoadAs(DD(), strip[k] + j, count);
+            StoreUpTo(sum, DD(), to[k] + j, count);
+          });
         }
       }
     }
@@ -178,7 +188,9 @@ class Chunk {
       rows[k] = rows_[std::min(group * kGroup + k, rows_.size() - 1)].template as<Stored>() + at_;
       if (whole < size) tails[k] = padded[k].Read(rows[k] + whole, size - whole);
     }
-    Lookahead ahead = ahead_;
+    // The lines for each step of the lookahead. With few panels, few steps come from Multiply.
+    const size_t pace = std::clamp<size_t>(std::bit_floor(groups_), 2, 8) * kLineVectors / 2;
+    Lookahead::Cursor ahead = ahead_.cursor;
     alignas(64) T lanes[kGroup][kGroup][kLine<T>];
     for (size_t part = 0; part < kLineVectors; ++part) {
       const size_t lane = part * hn::Lanes(d);
@@ -204,7 +216,7 @@ class Chunk {
         }
       };
       for (size_t at = lane; at < whole; at += kLine<T>) {
-        if (at / kLine<T> % kPace == 0) ahead.Fetch();
+        if ((at / kLine<T> & (pace - 1)) == 0) ahead.FetchStep();
         line(rows, at, at);
       }
       if (whole < size) line(tails, lane, whole + lane);
@@ -214,7 +226,7 @@ class Chunk {
       }
       while (to != end) *to++ = hn::Zero(d);
     }
-    ahead_ = ahead;
+    ahead_.cursor = ahead;
     diagonal_[group] = SumLines(lanes);
   }
 
@@ -227,10 +239,12 @@ class Chunk {
     return hn::AllTrue(D(), hn::Eq(bits, hn::Zero(D())));
   }
 
+  // It prefetches the next chunk if kAhead, and else the part of a panel that follows.
+  template <bool kAhead>
   HWY_INLINE Tile<T> Multiply(size_t a, size_t b) {
     const D d;
     const size_t length = length_;
-    Lookahead ahead = ahead_;
+    Lookahead::Cursor ahead = ahead_.cursor;
     alignas(64) T lanes[kGroup][kGroup][kLine<T>];
     for (size_t part = 0; part < kLineVectors; ++part) {
       for (size_t column = 0; column < kGroup; column += kColumns) {
@@ -240,9 +254,14 @@ class Chunk {
         HWY_UNROLL(16)
         for (V& sum : sums) sum = hn::Zero(d);
         for (const V* const end = rows + length; rows != end; rows += kStride, columns += kStride) {
-          ahead.Fetch();
+          if (kAhead) ahead.FetchStep();
           HWY_UNROLL(16)
           for (size_t at = 0; at < kStride; at += kGroup) {
+            HWY_UNROLL(4)
+            for (size_t k = 0; !kAhead && k < kColumns; k += kLineVectors) {
+              KeepInPlace();
+              __builtin_prefetch(columns + kPart + at + k);
+            }
             V left = hn::Zero(d);
             HWY_UNROLL(16)
             for (size_t k = 0; k < kGroup * kColumns; ++k) {
@@ -257,7 +276,7 @@ class Chunk {
         }
       }
     }
-    ahead_ = ahead;
+    if (kAhead) ahead_.cursor = ahead;
     return SumLines(lanes);
   }
 
@@ -268,7 +287,7 @@ class Chunk {
   size_t groups_;
   V* panels_;
   Tile<T>* diagonal_;
-  Lookahead ahead_;
+  Lookahead& ahead_;
 };
 
 size_t PanelBytes(size_t rows) {
@@ -277,10 +296,10 @@ size_t PanelBytes(size_t rows) {
 
 // Tries the first row as the centre of a chunk, which saves finding the median.
 bool AddAboutFirst(std::span<const View> rows, size_t at, size_t count, double* gram,
-                   std::byte* workspace) {
+                   std::byte* workspace, Lookahead& ahead) {
   alignas(64) float centre[kChunk] = {};
   if (!ToFloat(rows[0].Slice(at, count), centre)) return false;
-  Chunk<float> chunk(rows, at, count, workspace);
+  Chunk<float> chunk(rows, at, count, workspace, ahead);
   if (!chunk.Centre(centre) || !chunk.NearEveryMajority()) return false;
   chunk.AddTo(gram);
   return true;
@@ -288,7 +307,7 @@ bool AddAboutFirst(std::span<const View> rows, size_t at, size_t count, double* 
 
 // Returns false if a value is not finite.
 bool AddAboutMedian(std::span<const View> rows, size_t at, size_t count, bool narrow, double* gram,
-                    std::byte* workspace) {
+                    std::byte* workspace, Lookahead& ahead) {
   const size_t n = rows.size();
   std::byte* order = workspace + PanelBytes(n);
   const std::span<View> slices(reinterpret_cast<View*>(order + OrderWorkspace(n)), n);
@@ -300,13 +319,13 @@ bool AddAboutMedian(std::span<const View> rows, size_t at, size_t count, bool na
   if (narrow) {
     alignas(64) float centre[kChunk];
     std::ranges::copy(median, centre);
-    if (Chunk<float> chunk(rows, at, count, workspace); chunk.Centre(centre)) {
+    if (Chunk<float> chunk(rows, at, count, workspace, ahead); chunk.Centre(centre)) {
       chunk.AddTo(gram);
       return true;
     }
   }
   for (size_t half = 0; half < count; half += kChunk / 2) {
-    Chunk<double> chunk(rows, at + half, std::min(kChunk / 2, count - half), workspace);
+    Chunk<double> chunk(rows, at + half, std::min(kChunk / 2, count - half), workspace, ahead);
     chunk.Centre(median + half);
     chunk.AddTo(gram);
   }
@@ -317,10 +336,13 @@ bool AddGramImpl(std::span<const View> rows, double* gram, std::byte* workspace)
   const size_t size = rows[0].size;
   const bool narrow = size > kShortRun && rows[0].dtype != DType::kF64;
   bool guessing = narrow;
+  const size_t width = Width(rows[0].dtype);
+  Lookahead ahead(rows, kChunk * width, kChunk * width);
   for (size_t at = 0; at < size; at += kChunk) {
+    ahead.Aim((at + kChunk) * width);
     const size_t count = std::min(kChunk, size - at);
-    guessing = guessing && AddAboutFirst(rows, at, count, gram, workspace);
-    if (!guessing && !AddAboutMedian(rows, at, count, narrow, gram, workspace)) return false;
+    guessing = guessing && AddAboutFirst(rows, at, count, gram, workspace, ahead);
+    if (!guessing && !AddAboutMedian(rows, at, count, narrow, gram, workspace, ahead)) return false;
   }
   return true;
 }

@@ -1,4 +1,4 @@
-// Sorts an array of vectors lane by lane: Batcher's odd-even network within runs of 16, then his
+// Sorts an array of vectors lane by lane: a fixed network within short runs, then Batcher's
 // bitonic merges, four levels to each trip through the registers.
 #if defined(AGGREX_KERNELS_ROBUST_NETWORK_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef AGGREX_KERNELS_ROBUST_NETWORK_INL_H_
@@ -11,11 +11,11 @@
 #include <array>
 #include <bit>
 #include <cstddef>
+#include <functional>
 #include <utility>
 
 #include "hwy/highway.h"
 #include "kernels/lanes-inl.h"
-#include "kernels/robust/lookahead.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace aggrex::kernels::HWY_NAMESPACE {
@@ -30,11 +30,14 @@ struct Network {
                        [&](auto pair) { return pair.first == index || pair.second == index; });
   }
 
+  constexpr void Add(size_t low, size_t high) { pairs[size++] = {low, high}; }
+
   std::array<std::pair<size_t, size_t>, 191> pairs;
   size_t size = 0;
 };
 
-// Each merge comes as soon as its two runs are sorted, so that few registers are live.
+// Batcher's network. Each merge comes as soon as its two runs are sorted, so that few registers are
+// live.
 constexpr Network OddEvenSort(size_t n) {
   Network network;
   for (size_t end = 2; end <= n; end += 2) {
@@ -43,12 +46,32 @@ constexpr Network OddEvenSort(size_t n) {
       for (size_t gap = run; gap > 0; gap /= 2) {
         for (size_t i = gap % run; i + gap < 2 * run; ++i) {
           if ((i - gap % run) / gap % 2 == 0) {
-            network.pairs[network.size++] = {start + i, start + i + gap};
+            network.Add(start + i, start + i + gap);
           }
         }
       }
     }
   }
+  return network;
+}
+
+// Green's network for 16, which has three comparators fewer than Batcher's.
+constexpr Network GreenSort() {
+  Network network;
+  // It starts along the edges of a hypercube: those of one half, of the other, and between them.
+  for (size_t half : {0, 8}) {
+    for (size_t gap : {1, 2, 4}) {
+      for (size_t i = half; i < half + 8; ++i) {
+        if (!(i & gap)) network.Add(i, i + gap);
+      }
+    }
+  }
+  for (size_t i : {0, 7, 1, 2, 4, 3, 5, 6}) network.Add(i, i + 8);
+  constexpr std::pair<size_t, size_t> kRest[] = {
+      {1, 2},  {13, 14}, {4, 8},   {7, 11}, {5, 10},  {6, 9},  {3, 12}, {1, 4}, {11, 14}, {2, 8},
+      {7, 13}, {5, 6},   {9, 10},  {2, 4},  {11, 13}, {3, 8},  {7, 12}, {6, 8}, {10, 12}, {3, 5},
+      {7, 9},  {3, 4},   {11, 12}, {5, 6},  {7, 8},   {9, 10}, {6, 7},  {8, 9}};
+  for (const auto& [low, high] : kRest) network.Add(low, high);
   return network;
 }
 
@@ -58,7 +81,7 @@ constexpr Network BitonicMerge(size_t n, bool mirrored) {
   for (size_t gap = n / 2; gap > 0; gap /= 2) {
     for (size_t i = 0; i < n; ++i) {
       if (i & gap) continue;
-      network.pairs[network.size++] = {i, mirrored && gap == n / 2 ? n - 1 - i : i + gap};
+      network.Add(i, mirrored && gap == n / 2 ? n - 1 - i : i + gap);
     }
   }
   return network;
@@ -78,17 +101,21 @@ HWY_INLINE void Compare(V* v, Load load, Store store) {
 }
 
 // Runs a network over load(0), load(1)... The results go to out[0], out[stride]..., the upper half
-// of them `shift` further on. kFetches prefetches are spread among the comparators.
-template <size_t kSize, Network kNetwork, size_t kFetches = 0, class V, class Load>
-HWY_INLINE void Run(Load load, V* out, size_t stride = 1, ptrdiff_t shift = 0,
-                    Lookahead* ahead = nullptr) {
+// of them `shift` further on. chore(0) to chore(kChores - 1) are spread among the comparators.
+template <size_t kSize, Network kNetwork, size_t kChores = 0, class V, class Load,
+          class Chore = std::identity>
+HWY_INLINE void Run(Load load, V* out, size_t stride = 1, ptrdiff_t shift = 0, Chore chore = {}) {
   V v[kSize];
   const auto store = [=](size_t i, V result)
                          AGGREX_BODY { out[i * stride + (i < kSize / 2 ? 0 : shift)] = result; };
+  const auto chores = [=](size_t step) AGGREX_BODY {
+    HWY_UNROLL(8)
+    for (size_t i = step * kChores / kNetwork.size; i < (step + 1) * kChores / kNetwork.size; ++i) {
+      static_cast<void>(chore(i));
+    }
+  };
   [&]<size_t... kStep>(std::index_sequence<kStep...>) AGGREX_BODY {
-    ((kStep * kFetches % kNetwork.size < kFetches ? ahead->Fetch() : void(),
-      Compare<kNetwork, kStep>(v, load, store)),
-     ...);
+    ((chores(kStep), Compare<kNetwork, kStep>(v, load, store)), ...);
   }(std::make_index_sequence<kNetwork.size>());
 }
 
@@ -161,13 +188,10 @@ constexpr size_t PaddedRows(size_t n) { return std::bit_ceil(std::max<size_t>(n,
 // So many vectors are sorted by one network.
 inline constexpr size_t kFirst = HWY_REGISTERS >= 32 ? 32 : kRun;
 
-// Sorts in[0, kSize) into `out`. kSize is a power of two up to kFirst.
-template <size_t kSize, class V>
-HWY_INLINE void SortRun(const V* in, V* out, Lookahead& ahead) {
-  // Prefetches keep pace with the bytes that are sorted. Any faster, and they come in bursts.
-  constexpr size_t kFetches = std::max<size_t>(kSize * sizeof(V) / Lookahead::kStep, 1);
-  const auto load = [=](size_t i) AGGREX_BODY { return in[i]; };
-  Run<kSize, OddEvenSort(kSize), kFetches>(load, out, 1, 0, &ahead);
+// Sorts load(0), load(1)... into `out`. kSize is a power of two up to kFirst.
+template <size_t kSize, size_t kChores, class V, class Load, class Chore>
+HWY_INLINE void SortRun(Load load, V* out, Chore chore) {
+  Run<kSize, kSize == 16 ? GreenSort() : OddEvenSort(kSize), kChores>(load, out, 1, 0, chore);
 }
 
 // Merges the ascending runs of `sorted` in v[0, n) into runs of `longest`, both powers of two.
