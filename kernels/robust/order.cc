@@ -41,13 +41,16 @@ class Selector {
     V largest = hn::Zero(D());
     for (size_t at = 0, tiles = 1; at < size; ++tiles) {
       const size_t next = at + count, next_count = std::min(kTile, size - next);
-      double ragged[kTile];
-      largest = hn::Max(largest, Select(count == kTile ? out + at : ragged, next, next_count));
-      if (count < kTile) std::copy_n(ragged, count, out + at);
+      tile_.Advance(run_, next, next_count);
+      largest = hn::Max(largest, LargestMagnitudes());
+      Select();
       if (outside) {
         tile_.CountOutside(bounds_);
         if (tiles % kStretch == 0 || next == size) tile_.MoveCountsTo(outside);
       }
+      double ragged[kTile];
+      AverageTo(count == kTile ? out + at : ragged);
+      if (count < kTile) std::copy_n(ragged, count, out + at);
       at = next;
       count = next_count;
     }
@@ -55,55 +58,50 @@ class Selector {
   }
 
  private:
-  // Sorts and averages the tile, sets the bounds and fetches the next. Returns the largest
-  // magnitudes.
-  HWY_INLINE V Select(double* out, size_t next, size_t next_count) {
-    const size_t n = rows_.size(), stride = slab_, half = half_,
-                 run = few_ || most_ ? half : 2 * half;
-    const Ranks ranks = ranks_;
-    V* const sorted = tile_.sorted();
-    tile_.Advance(run, next, next_count);
+  // They lie at the ends of the sorted runs.
+  HWY_INLINE V LargestMagnitudes() const {
+    const size_t n = rows_.size(), stride = slab_;
     V largest = hn::Zero(D());
-    for (size_t first = 0; first < n; first += run) {
-      const V *bottom = sorted + first, *top = sorted + std::min(n, first + run) - 1;
+    for (size_t first = 0; first < n; first += run_) {
+      const V* const bottom = tile_.sorted() + first;
+      const V* const top = tile_.sorted() + std::min(n, first + run_) - 1;
       HWY_UNROLL(4)
       for (size_t slab = 0; slab < kSlabs; ++slab) {
         largest = hn::Max(largest, hn::Max(top[slab * stride], hn::Neg(bottom[slab * stride])));
       }
     }
-    if (most_ && Trim(half)) {
-      AverageKept(out);
-      return largest;
-    }
+    return largest;
+  }
+
+  // Sets the bounds, and keeps what else the average needs.
+  HWY_INLINE void Select() {
+    const size_t stride = slab_, half = half_;
+    V* const sorted = tile_.sorted();
+    if (most_ && Trim(half)) return;
     for (size_t slab = 0; most_ && slab < kSlabs; ++slab) {
-      MergeRuns(sorted + slab * stride, n, half, 2 * half);
+      MergeRuns(sorted + slab * stride, rows_.size(), half, 2 * half);
     }
     if (few_) {
       MergeAtRanks(half);
     } else {
+      const V *const low = sorted + ranks_.first, *const high = low + ranks_.count - 1;
       HWY_UNROLL(4)
       for (size_t slab = 0; slab < kSlabs; ++slab) {
-        bounds_.low[slab] = sorted[slab * stride + ranks.first];
-        bounds_.high[slab] = sorted[slab * stride + ranks.first + ranks.count - 1];
+        bounds_.low[slab] = low[slab * stride];
+        bounds_.high[slab] = high[slab * stride];
       }
     }
-    if constexpr (sizeof(T) < 8) {
-      if (ranks.count <= 2 && ranks.nearest == 0) {
-        AverageBounds(out);
-        return largest;
-      }
-    }
-    Keep();
-    AverageKept(out);
-    return largest;
+    if (!midpoint_) Keep();
   }
 
-  // One or two ranks are the bounds themselves.
-  HWY_INLINE void AverageBounds(double* out) const {
-    HWY_UNROLL(4)
-    for (size_t slab = 0; slab < kSlabs; ++slab) {
-      Midpoint<T>(Keys::BitsOf(bounds_.low[slab]), Keys::BitsOf(bounds_.high[slab]),
-                  out + slab * kLanes);
+  HWY_INLINE void AverageTo(double* out) const {
+    if (!midpoint_) return AverageKept(out);
+    if constexpr (sizeof(T) < 8) {
+      HWY_UNROLL(4)
+      for (size_t slab = 0; slab < kSlabs; ++slab) {
+        Midpoint<T>(Keys::BitsOf(bounds_.low[slab]), Keys::BitsOf(bounds_.high[slab]),
+                    out + slab * kLanes);
+      }
     }
   }
 
@@ -131,7 +129,7 @@ class Selector {
   // Keeps the ranks from sorted halves, in no order, and sets the bounds. Pairs of places that add
   // up to one less than a rank have one value on each side of it. Returns false unless the sums
   // are exact in any order.
-  HWY_NOINLINE bool Trim(size_t half) {
+  HWY_INLINE bool Trim(size_t half) {
     const hn::RebindToUnsigned<D> words;
     const size_t stride = slab_, below = ranks_.first, count = ranks_.count;
     const size_t above = 2 * half - below - count;
@@ -228,6 +226,9 @@ class Selector {
   bool halves_ = rows_.size() > kFirst&& ranks_.nearest == 0;
   bool few_ = halves_ && ranks_.count <= 2 && ranks_.first < half_;
   bool most_ = halves_ && ranks_.count >= half_ && sizeof(T) < 8;
+  size_t run_ = few_ || most_ ? half_ : 2 * half_;
+  // One or two ranks are the bounds themselves, whose sum cannot overflow unless T is double.
+  bool midpoint_ = ranks_.count <= 2 && ranks_.nearest == 0 && sizeof(T) < 8;
   V* kept_;  // The floats that are averaged, rank by rank.
   Keys tile_;
   Keys::Bounds bounds_;  // The keys at the first and the last rank.

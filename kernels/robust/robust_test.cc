@@ -1,9 +1,11 @@
 // Each kernel against a scalar loop, and for the same bits on every instruction set.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <span>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -78,19 +80,24 @@ double Mean(const double* first, size_t count) {
   return std::accumulate(first, first + count, 0.0) / count;
 }
 
+// The means without `drop` ranks on each side, and after them how often each row was dropped.
+Numbers TrimOnEveryTarget(std::span<const View> rows, size_t drop) {
+  const size_t n = rows.size();
+  return OnEveryTarget(OrderWorkspace(n), [&](std::byte* workspace) {
+    Numbers out(rows[0].size);
+    std::vector<int64_t> outside(n);
+    EXPECT_TRUE(MeanOfRanks(rows, {drop, n - 2 * drop}, out.data(), outside.data(), workspace));
+    out.append_range(outside);
+    return out;
+  });
+}
+
 TEST(MeanOfRanks, MatchesSortingForEveryShapeOfNetwork) {
   for (DType dtype : kFloats) {
     for (size_t n : {1, 2, 3, 4, 5, 8, 9, 16, 17, 31, 32, 33, 64, 65, 100, 200, 257, 600, 4100}) {
       const size_t size = n > 100 ? 3 : 139, drop = n / 4;
       const Rows rows(dtype, n, size);
-      const Numbers got = OnEveryTarget(OrderWorkspace(n), [&](std::byte* workspace) {
-        Numbers out(size);
-        std::vector<int64_t> outside(n);
-        EXPECT_TRUE(
-            MeanOfRanks(rows.views, {drop, n - 2 * drop}, out.data(), outside.data(), workspace));
-        out.append_range(outside);
-        return out;
-      });
+      const Numbers got = TrimOnEveryTarget(rows.views, drop);
       Numbers outside(n);
       for (size_t k = 0; k < size; ++k) {
         const Numbers column = rows.SortedColumn(k);
@@ -156,6 +163,60 @@ TEST(MeanOfRanks, AddsTheRanksAsIfInOrder) {
   }
 }
 
+// Long rows start with a short tile, whose length depends on where the first row lies.
+TEST(MeanOfRanks, TakesLongRowsFromEveryPlaceInACacheLine) {
+  constexpr size_t kSize = 4200;
+  for (DType dtype : kFloats) {
+    for (auto [n, drop] : {std::pair<size_t, size_t>{3, 1}, {19, 9}, {32, 6}}) {
+      const Rows rows(dtype, n, kSize);
+      std::vector<Numbers> columns;
+      for (size_t k = 0; k < kSize; ++k) columns.push_back(rows.SortedColumn(k));
+      for (size_t skip = 0; skip < 64 / Width(dtype); ++skip) {
+        std::vector<View> views;
+        for (const View& view : rows.views) views.push_back(view.Slice(skip, kSize - skip));
+        Numbers want, outside(n);
+        for (size_t k = skip; k < kSize; ++k) {
+          want.push_back(Mean(&columns[k][drop], n - 2 * drop));
+          for (size_t i = 0; i < n; ++i) {
+            const double value = rows.values[i][k];
+            outside[i] += value < columns[k][drop] || value > columns[k][n - 1 - drop];
+          }
+        }
+        want.append_range(outside);
+        const Numbers got = TrimOnEveryTarget(views, drop);
+        const auto near = [&](double a, double b) {
+          return std::abs(a - b) <= (dtype == DType::kF64 ? 1e-15 : 0);
+        };
+        ASSERT_TRUE(std::ranges::equal(got, want, near)) << n << " rows from " << skip;
+      }
+    }
+  }
+}
+
+// A comparator network that sorts all zeros and ones sorts everything.
+TEST(MeanOfRanks, SortsEverySequenceOfSixteenBits) {
+  constexpr size_t kRows = 16, kSize = 1 << kRows;
+  Rows rows(DType::kBF16, kRows, kSize);
+  for (size_t k = 0; k < kRows * kSize; ++k)
+    rows.Set(k % kRows, k / kRows, k / kRows >> k % kRows & 1);
+  for (size_t rank = 0; rank < kRows; ++rank) {
+    const Numbers got = OnEveryTarget(OrderWorkspace(kRows), [&](std::byte* workspace) {
+      Numbers out(kSize);
+      EXPECT_TRUE(MeanOfRanks(rows.views, {rank}, out.data(), nullptr, workspace));
+      return out;
+    });
+    for (size_t k = 0; k < kSize; ++k) ASSERT_EQ(got[k], std::popcount(k) >= kRows - rank) << k;
+  }
+}
+
+TEST(MeanOfRanks, CountsPastSixteenBits) {
+  constexpr size_t kSize = 70000;
+  Rows rows(DType::kF16, 3, kSize);
+  for (size_t k = 0; k < 3 * kSize; ++k) rows.Set(k % 3, k / 3, k % 3);
+  const Numbers got = TrimOnEveryTarget(rows.views, 1);
+  EXPECT_EQ(Numbers(got.begin() + kSize, got.end()), (Numbers{kSize, 0, kSize}));
+}
+
 TEST(MeanOfRanks, AveragesTheValuesNearestToTheMedian) {
   for (DType dtype : kFloats) {
     const Rows rows(dtype, 14, 77);
@@ -193,7 +254,7 @@ TEST(MeanOfRanks, FindsEveryNonFiniteValue) {
 
 TEST(AddGram, KeepsDistancesBesideACommonPartAndExtremeRows) {
   for (DType dtype : kFloats) {
-    for (auto [n, size] : {std::pair<size_t, size_t>{1, 5}, {7, 3100}, {101, 260}}) {
+    for (auto [n, size] : {std::pair<size_t, size_t>{1, 5}, {7, 3100}, {101, 260}, {203, 600}}) {
       Rows rows(dtype, n, size, dtype >= DType::kF32 ? 1e5 : 0);
       if (dtype != DType::kF16) rows.Set(0, size / 2, 1e38);
       const Numbers gram = OnEveryTarget(GramWorkspace(n), [&](std::byte* workspace) {

@@ -78,9 +78,8 @@ class Tile {
 
   // Fetches the coordinates that are sorted next: `count` from `at` on, and zeros past them.
   HWY_NOINLINE void Fetch(size_t at, size_t count) {
-    Padded<Key, kSize> padded;
     for (size_t i = 0; i < rows_.size(); ++i) {
-      FetchRow(padded.Read(rows_[i].template as<Key>() + at, count), next_ + i * kSlabs);
+      FetchRow(rows_[i].template as<Key>() + at, next_ + i * kSlabs, count);
     }
   }
 
@@ -141,10 +140,11 @@ class Tile {
     return std::clamp<size_t>(std::bit_floor(131072 / rows), Lookahead::kShortestStretch, 4096);
   }
 
-  static HWY_INLINE void FetchRow(const Key* from, V* to) {
+  static HWY_INLINE void FetchRow(const Key* from, V* to, size_t count = kSize) {
     HWY_UNROLL(4)
     for (size_t slab = 0; slab < kSlabs; ++slab) {
-      to[slab] = KeyOf(hn::LoadU(D(), from + slab * kLanes));
+      const size_t at = std::min(slab * kLanes, count);
+      to[slab] = KeyOf(LoadAs(D(), from + at, count - at));
     }
   }
 
