@@ -22,7 +22,7 @@ Status Threads::ForEach(size_t count, Task task) {
     for (size_t seen = next; seen < count; seen = next) {
       // What a task prefetches past its block serves the next, so a thread takes several in a row.
       // Toward the end it takes fewer, so that all finish together.
-      const size_t run = std::clamp<size_t>((count - seen) / (4 * pool_.threads()), 1, 8);
+      const size_t run = std::clamp<size_t>((count - seen) / (4 * pool_.threads()), 1, 32);
       const size_t first = next.fetch_add(run);
       for (size_t index = first; index < std::min(count, first + run); ++index) {
         Status status = RunTask(task, index);
