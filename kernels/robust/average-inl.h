@@ -18,7 +18,7 @@ namespace aggrex::kernels::HWY_NAMESPACE {
 
 // A vector of T fills so many vectors of doubles.
 template <typename T>
-inline constexpr size_t kWidening = sizeof(double) / sizeof(T);
+inline constexpr size_t kWidening = 8 / sizeof(T);
 
 // Writes the means of two vectors that hold the bits of T, which is narrower than double.
 template <typename T, class V>

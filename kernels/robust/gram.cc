@@ -160,8 +160,9 @@ class Chunk {
                                : ahead_.busy() ? Multiply<true>(a, b)
                                                : Multiply<false>(a, b);
           HWY_UNROLL(4)
-          for (size_t k = 0; k < kGroup; ++k)
+          for (size_t k = 0; k < kGroup; ++k) {
             std::memcpy(strip[k] + column, &tile[k], sizeof(tile[k]));
+          }
         }
         for (size_t k = 0; k < height; ++k) {
           const size_t width = std::min(end * kGroup, a * kGroup + k + 1) - first * kGroup;

@@ -223,7 +223,7 @@ class Selector {
   size_t slab_;
   size_t half_ = PaddedRows(rows_.size()) / 2;
   // A few ranks, or all but a few, can be read off two sorted halves without the last merge.
-  bool halves_ = rows_.size() > kFirst&& ranks_.nearest == 0;
+  bool halves_ = ranks_.nearest == 0 && rows_.size() > kFirst;
   bool few_ = halves_ && ranks_.count <= 2 && ranks_.first < half_;
   bool most_ = halves_ && ranks_.count >= half_ && sizeof(T) < 8;
   size_t run_ = few_ || most_ ? half_ : 2 * half_;

@@ -169,11 +169,11 @@ TEST(MeanOfRanks, TakesLongRowsFromEveryPlaceInACacheLine) {
   for (DType dtype : kFloats) {
     for (auto [n, drop] : {std::pair<size_t, size_t>{3, 1}, {19, 9}, {32, 6}}) {
       const Rows rows(dtype, n, kSize);
-      std::vector<Numbers> columns;
-      for (size_t k = 0; k < kSize; ++k) columns.push_back(rows.SortedColumn(k));
+      std::vector<Numbers> columns(kSize);
+      for (size_t k = 0; k < kSize; ++k) columns[k] = rows.SortedColumn(k);
       for (size_t skip = 0; skip < 64 / Width(dtype); ++skip) {
-        std::vector<View> views;
-        for (const View& view : rows.views) views.push_back(view.Slice(skip, kSize - skip));
+        std::vector<View> views = rows.views;
+        for (View& view : views) view = view.Slice(skip, kSize - skip);
         Numbers want, outside(n);
         for (size_t k = skip; k < kSize; ++k) {
           want.push_back(Mean(&columns[k][drop], n - 2 * drop));

@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "hwy/highway.h"
 #include "kernels/robust/load-inl.h"
@@ -23,7 +24,8 @@ namespace aggrex::kernels::HWY_NAMESPACE {
 // How many vectors of each row are fetched at a time. Each goes to a slab of its own.
 inline constexpr size_t kSlabs = 4;
 
-// The vectors of a slab: one for each row, and a spare that keeps slabs in different cache sets.
+// The vectors of a slab: one for each row, and a spare that always holds padding and keeps slabs in
+// different cache sets.
 constexpr size_t SlabSize(size_t rows) { return PaddedRows(rows) + 1; }
 
 // The slabs of workspace that a Tile takes.
@@ -69,8 +71,9 @@ class Tile {
       }
     }
     for (size_t i = 0; i < slab_; ++i) counts_[i] = hn::Zero(D());
-    for (size_t i = 0; i < rows.size(); ++i)
+    for (size_t i = 0; i < rows.size(); ++i) {
       sources_[i] = reinterpret_cast<uintptr_t>(rows[i].data);
+    }
   }
 
   // The first slab after Advance. The others follow, SlabSize apart.
@@ -135,7 +138,7 @@ class Tile {
   // How far past the tile, in bytes, the stretches start that are prefetched.
   static constexpr size_t kLead = 2 * kSize * sizeof(Key);
 
-  // The stretches of all rows fit in the L2 cache. The processor helps up to the end of a page.
+  // All rows' stretches should fit in the L2 cache. The processor helps up to the end of a page.
   static size_t Stretch(size_t rows) {
     return std::clamp<size_t>(std::bit_floor(131072 / rows), Lookahead::kShortestStretch, 4096);
   }
