@@ -66,7 +66,7 @@ class Lookahead {
   };
 
   // `stretch` is a multiple of kShortestStretch. The streams start where those of a call for the
-  // block before would have left off.
+  // block before would have left off: on the last three rows and the first, however few there are.
   Lookahead(std::span<const View> rows, size_t offset, size_t stretch)
       : rows_(rows),
         quarter_(stretch / kRows),

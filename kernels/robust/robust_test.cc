@@ -54,6 +54,13 @@ class Rows {
     return column;
   }
 
+  // Counts the rows that lie beyond what `drop` leaves of `sorted`, which is SortedColumn(k).
+  void CountOutside(size_t k, const Numbers& sorted, size_t drop, Numbers& outside) const {
+    for (size_t i = 0; i < values.size(); ++i) {
+      outside[i] += values[i][k] < sorted[drop] || values[i][k] > sorted[values.size() - 1 - drop];
+    }
+  }
+
   std::vector<View> views;
   std::vector<Numbers> values;
 
@@ -102,10 +109,7 @@ TEST(MeanOfRanks, MatchesSortingForEveryShapeOfNetwork) {
       for (size_t k = 0; k < size; ++k) {
         const Numbers column = rows.SortedColumn(k);
         ASSERT_NEAR(got[k], Mean(&column[drop], n - 2 * drop), 1e-15) << n;
-        for (size_t i = 0; i < n; ++i) {
-          outside[i] +=
-              rows.values[i][k] < column[drop] || rows.values[i][k] > column[n - 1 - drop];
-        }
+        rows.CountOutside(k, column, drop, outside);
       }
       EXPECT_TRUE(std::equal(outside.begin(), outside.end(), &got[size])) << n;
     }
@@ -177,10 +181,7 @@ TEST(MeanOfRanks, TakesLongRowsFromEveryPlaceInACacheLine) {
         Numbers want, outside(n);
         for (size_t k = skip; k < kSize; ++k) {
           want.push_back(Mean(&columns[k][drop], n - 2 * drop));
-          for (size_t i = 0; i < n; ++i) {
-            const double value = rows.values[i][k];
-            outside[i] += value < columns[k][drop] || value > columns[k][n - 1 - drop];
-          }
+          rows.CountOutside(k, columns[k], drop, outside);
         }
         want.append_range(outside);
         const Numbers got = TrimOnEveryTarget(views, drop);
